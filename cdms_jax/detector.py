@@ -1,0 +1,79 @@
+"""A detector's channels, digitiser and geometry."""
+
+import re
+import string
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from cdms_jax.errors import listed, require
+from cdms_jax.settings import require_positive
+
+RADIUS_MM = 50.0
+PAPER_CHANNELS = ("A", "B", "C", "D", "F")
+FACE_CHANNELS = ("A", "B", "C", "D", "E", "F")
+TWO_FACE_CHANNELS = tuple(f"{name}S{side}" for side in (1, 2) for name in FACE_CHANNELS)
+
+
+@dataclass(frozen=True)
+class Detector:
+    """What the traces' axes mean. None stands for 'as the file states, or else the paper's'."""
+
+    channels: tuple[str, ...] | None = None
+    sample_rate_hz: float | None = None
+    pretrigger_samples: int | None = None
+
+    def __post_init__(self) -> None:
+        require_positive(self, "detector.", "sample_rate_hz", "pretrigger_samples")
+        if self.channels is None:
+            return
+        names = [name.strip().upper() for name in self.channels]
+        require(names, "detector.channels is empty.")
+        odd = [repr(name) for name in names if not re.fullmatch(r"\w+", name)]
+        require(not odd, f"detector.channels may hold letters, digits and _ only, unlike {listed(odd)}.")
+        require(
+            len(set(names)) == len(names), f"detector.channels names a channel twice: {listed(names, 16)}."
+        )
+        object.__setattr__(self, "channels", tuple(names))
+
+    def filled_from(self, other: "Detector") -> "Detector":
+        """This detector, with whatever it leaves open taken from `other`."""
+        return replace(other, **{name: value for name, value in vars(self).items() if value is not None})
+
+
+def default_detector(n_channels: int) -> Detector:
+    """The paper's digitiser, with the usual names for this many channels."""
+    letters = string.ascii_uppercase
+    plain = tuple(letters[:n_channels]) if n_channels <= len(letters) else None
+    usual = {5: PAPER_CHANNELS, 12: TWO_FACE_CHANNELS}.get(n_channels, plain)
+    return Detector(usual or tuple(f"CH{index}" for index in range(n_channels)), 1.25e6, 500)
+
+
+def reference_channel(live: tuple[str, ...]) -> str:
+    """The channel whose r20 is time zero."""
+    return "A" if "A" in live else live[0]
+
+
+class Sector(NamedTuple):
+    """The part of a face that one channel covers."""
+
+    inner_mm: float
+    outer_mm: float
+    centre_deg: float = 0.0
+    span_deg: float = 360.0
+    side: int = 1
+
+
+_FACE = {
+    "F": Sector(0.0, 20.4),
+    "E": Sector(20.4, 40.8, 0.0, 120.0),
+    "C": Sector(20.4, 40.8, 120.0, 120.0),
+    "D": Sector(20.4, 40.8, 240.0, 120.0),
+    "B": Sector(40.8, 45.6),
+    "A": Sector(45.6, RADIUS_MM),
+}
+# The HV layout. Side 2 is modelled as side 1 turned by half a wedge.
+GEOMETRY = (
+    _FACE
+    | {f"{name}S1": sector for name, sector in _FACE.items()}
+    | {f"{name}S2": one._replace(centre_deg=one.centre_deg + 60.0, side=2) for name, one in _FACE.items()}
+)

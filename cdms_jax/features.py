@@ -1,0 +1,81 @@
+"""Column names, units and feature sets. Times are in seconds and positions in mm."""
+
+import re
+from collections.abc import Iterable
+
+from cdms_jax.detector import reference_channel
+
+RISING_PERCENT = (10, 20, 30, 40, 50, 60, 70, 80, 90, 95)
+FALLING_PERCENT = (95, 90, 80, 40, 20)
+# In the order in which a pulse passes them.
+CROSSINGS = (*(f"r{level}" for level in RISING_PERCENT), "r100", *(f"f{level}" for level in FALLING_PERCENT))
+TIME_ZERO = "r20"
+# Each reduced feature is one crossing less another; None is the reference channel's time zero.
+REDUCED = {"start": ("r20", None), "rise": ("r50", "r20"), "fall": ("f20", "f40"), "width": ("f80", "r80")}
+FIT_QUANTITIES = ("amp", "integral", "delay", "chi2")
+TIMES = (*CROSSINGS, *REDUCED)
+
+FEATURE_SETS = ("reduced", "timing", "full")
+COORDINATES = ("x", "y", "z")
+TARGETS = (*COORDINATES, "radius")
+MISSING_MARK = -999999.0
+
+_QUANTITY = "|".join((*TIMES, *FIT_QUANTITIES))
+_COLUMN = re.compile(rf"P(\w+?)({_QUANTITY})")
+# As people write them: any case, stray spaces, and the paper's form without the leading P.
+_SPELLING = re.compile(rf"(?:P(\w+?)|([A-OQ-Z](?:S[12])?))({_QUANTITY})", re.IGNORECASE)
+_PLAIN = {
+    name.lower(): name for name in (*TARGETS, "event", "file", "flags", "cuts", "time", "energy", "Row")
+}
+
+
+def column(channel: str, quantity: str) -> str:
+    return f"P{channel}{quantity}"
+
+
+def parse(name: str) -> tuple[str, str] | None:
+    """The channel and quantity of a pulse column, or None for any other column."""
+    match = _COLUMN.fullmatch(name)
+    return (match[1], match[2]) if match and match[1] == match[1].upper() else None
+
+
+def canonical(name: object) -> str:
+    """Our spelling of a column name. Names that mean nothing to us only lose their outer spaces."""
+    text = str(name).strip()
+    squeezed = "".join(text.split())
+    if match := _SPELLING.fullmatch(squeezed):
+        return column((match[1] or match[2]).upper(), match[3].lower())
+    return _PLAIN.get(squeezed.lower(), text)
+
+
+def is_known(name: str) -> bool:
+    return parse(name) is not None or name in _PLAIN.values()
+
+
+def is_number(name: str) -> bool:
+    """Whether a column must hold numbers."""
+    return parse(name) is not None or name in (*TARGETS, "energy")
+
+
+def is_time(name: str) -> bool:
+    parsed = parse(name)
+    return parsed is not None and parsed[1] in TIMES
+
+
+def channels_of(names: Iterable[str]) -> tuple[str, ...]:
+    """The channels that have columns among `names`, sorted so that column order has no effect."""
+    return tuple(sorted({parsed[0] for name in names if (parsed := parse(name))}))
+
+
+def feature_names(
+    feature_set: str, channels: tuple[str, ...], reference: str | None = None
+) -> tuple[str, ...]:
+    """The columns of a named set, in the published order, without the one that is zero by definition."""
+    reference = reference or reference_channel(channels)
+    if feature_set == "reduced":
+        names = [column(channel, quantity) for quantity in REDUCED for channel in channels]
+    else:
+        names = [column(channel, "amp") for channel in channels] if feature_set == "full" else []
+        names += [column(channel, quantity) for channel in channels for quantity in CROSSINGS]
+    zero = (column(reference, TIME_ZERO), column(reference, "start"))
+    return tuple(name for name in names if name not in zero)

@@ -1,0 +1,78 @@
+"""Progress kept on disk beside an output, so that a stopped job goes on where it was."""
+
+import hashlib
+import json
+import shutil
+import time
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from cdms_jax.io.output import staged
+from cdms_jax.version import __version__
+
+T = TypeVar("T")
+
+_SECONDS_BETWEEN_SAVES = 5.0
+
+
+class Journal:
+    """Named entries, each a nest of tuples and dicts of arrays."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._opened = time.monotonic()
+        self._saved: dict[str, float] = {}
+
+    def put(self, name: str, value: Any) -> None:
+        with staged(self.folder / f"{name}.npz", overwrite=True) as draft:
+            np.savez(draft, *_leaves(value))
+        self._saved[name] = time.monotonic()
+
+    def put_now_and_then(self, name: str, value: Any, *, last: bool = False) -> None:
+        """Save at intervals, and an entry's last value. A job that ends within seconds saves nothing."""
+        since = self._opened if last else self._saved.get(name, self._opened)
+        if time.monotonic() - since > _SECONDS_BETWEEN_SAVES:
+            self.put(name, value)
+
+    def get(self, name: str, default: T) -> T:
+        """The entry in the form of `default`, or `default` itself where it is absent or damaged."""
+        try:
+            with np.load(self.folder / f"{name}.npz") as saved:
+                return _refilled(default, iter([saved[f"arr_{index}"] for index in range(len(saved))]))
+        except (OSError, EOFError, ValueError, zipfile.BadZipFile):
+            return default
+
+
+@contextmanager
+def journal_for(output: Path, job: object) -> Iterator[Journal]:
+    """The journal of one job, which `job` describes in JSON's types. It is removed when the job ends well."""
+    digest = hashlib.sha256(json.dumps([__version__, job], sort_keys=True).encode()).hexdigest()[:16]
+    output = output.resolve()
+    folder = output.with_name(f".{output.name[:100]}.{digest}.partial")
+    yield Journal(folder)
+    with suppress(FileNotFoundError):
+        shutil.rmtree(folder)
+
+
+def _leaves(value: Any) -> list[np.ndarray]:
+    if isinstance(value, dict):
+        value = tuple(value[key] for key in sorted(value))
+    return (
+        [leaf for item in value for leaf in _leaves(item)]
+        if isinstance(value, tuple)
+        else [np.asarray(value)]
+    )
+
+
+def _refilled(form: Any, leaves: Iterator[np.ndarray]) -> Any:
+    if isinstance(form, dict):
+        return {key: _refilled(form[key], leaves) for key in sorted(form)}
+    if isinstance(form, tuple):
+        items = [_refilled(item, leaves) for item in form]
+        return type(form)(*items) if hasattr(form, "_fields") else tuple(items)
+    return next(leaves)[()]

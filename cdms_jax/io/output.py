@@ -1,0 +1,95 @@
+"""Outputs that appear whole or not at all, and never in the place of something that should stay."""
+
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from cdms_jax.errors import CdmsError, require
+
+PathLike = str | os.PathLike[str]
+
+
+def as_path(path: PathLike) -> Path:
+    return Path(path).expanduser()
+
+
+def check_free(
+    path: Path, *, overwrite: bool, inputs: Iterable[Path] = (), marker: str | None = None
+) -> None:
+    """Refuse a path that holds an input, or an earlier result unless asked.
+
+    The output is a folder if `marker` is given; only a folder that holds that file is ever replaced.
+    """
+    if not path.exists():
+        return
+    for source in inputs:
+        held = source.exists() and (path.samefile(source) or path.resolve() in source.resolve().parents)
+        require(not held, f"{path}: writing here would overwrite the input {source}. Choose another output.")
+    wanted = "folder" if marker else "file"
+    require(
+        path.is_dir() if marker else path.is_file(),
+        f"{path}: exists, and is not a {wanted}. Choose another output.",
+    )
+    if marker and not any(path.iterdir()):
+        return
+    require(
+        not marker or (path / marker).exists(),
+        f"{path}: is not empty, and is no earlier result of this command. Choose another folder.",
+    )
+    require(overwrite, f"{path}: already exists. Choose another output, or ask to replace it (--overwrite).")
+
+
+@contextmanager
+def staged(path: Path, *, overwrite: bool = False, marker: str | None = None) -> Iterator[Path]:
+    """Yield a scratch path to write; it becomes `path` if the block ends well. See `check_free`."""
+    check_free(path, overwrite=overwrite, marker=marker)
+    target = path.resolve()
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(
+            prefix=f".{target.name[:100]}.", suffix=".tmp", dir=target.parent
+        ) as stage:
+            draft = Path(stage, "new", target.name)
+            (draft if marker else draft.parent).mkdir(parents=True)
+            yield draft
+            check_free(path, overwrite=overwrite, marker=marker)  # another run may have finished first
+            if marker and target.exists():
+                _replace_folder(draft, target)
+            else:
+                draft.replace(target)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else str(error)
+        raise CdmsError(f"{path}: cannot be written ({cause}).") from error
+
+
+def _replace_folder(draft: Path, target: Path) -> None:
+    if target == Path.cwd() and not any(target.iterdir()):  # renaming would strand the user's shell
+        for entry in draft.iterdir():
+            entry.rename(target / entry.name)
+        return
+    # The old result stays in sight, under another name, until the new one is in place.
+    retired = target.rename(target.with_name(f"{target.name}.replaced-{os.getpid()}"))
+    try:
+        draft.rename(target)
+    except BaseException:
+        retired.rename(target)
+        raise
+    shutil.rmtree(retired)
+
+
+def new_folder(parent: Path, label: str) -> Path:
+    """Claim an empty folder named for the time. Runs started together get different ones."""
+    parent.mkdir(parents=True, exist_ok=True)
+    stem, attempt = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{label}", 1
+    while True:
+        folder = parent / (stem if attempt == 1 else f"{stem}_{attempt}")
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            attempt += 1
+        else:
+            return folder

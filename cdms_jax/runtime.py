@@ -1,0 +1,123 @@
+"""How work is laid over this machine's devices and cores."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def cores() -> int:
+    """The cores that this process may use, which under Slurm are fewer than the node has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def describe_devices() -> str:
+    devices = jax.local_devices()
+    return f"CPU ({cores()} cores)" if on_cpu() else f"{len(devices)} × {devices[0].device_kind}"
+
+
+def matmul(left: Any, right: Any) -> jax.Array:
+    """A matrix product at full precision: a GPU would otherwise round float32 inputs to TF32."""
+    return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
+
+
+def batch_size(item_bytes: int, *, cpu: int, most: int) -> int:
+    """Items to a call: `cpu` for each CPU device, or what fits in an eighth of each accelerator's memory."""
+    devices = jax.local_devices()
+    if on_cpu():
+        return cpu * len(devices)
+    memory = (devices[0].memory_stats() or {}).get("bytes_limit", 2**32)
+    return max(1, min(memory // (8 * item_bytes), -(-most // len(devices)))) * len(devices)
+
+
+def compile_sharded(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """Compile `function(shared, batch)`, with the batch's leading axis split over all local devices."""
+    devices = jax.local_devices()
+    if len(devices) > 1:
+        split, mesh = PartitionSpec("batch"), Mesh(np.array(devices), ("batch",))
+        function = jax.shard_map(
+            function, mesh=mesh, in_specs=(PartitionSpec(), split), out_specs=split, check_vma=False
+        )
+    return jax.jit(function, compiler_options={"xla_cpu_prefer_vector_width": 512} if on_cpu() else None)
+
+
+def padded(tree: T, size: int) -> T:
+    """Repeat the last item up to `size`, so that a short batch reuses the compiled program."""
+
+    def pad(leaf: np.ndarray) -> np.ndarray:
+        short = size - len(leaf)
+        return np.concatenate([leaf, np.repeat(leaf[-1:], short, axis=0)]) if short else leaf
+
+    return jax.tree.map(pad, tree)
+
+
+def concatenated(trees: Iterable[T]) -> T:
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees)
+
+
+def in_threads(
+    function: Callable[[T], R], items: Iterable[T], on_exit: Callable[[], None] | None = None
+) -> Iterator[R]:
+    """`map`, in order, with a bounded number of calls in flight.
+
+    XLA spreads small operations poorly over CPU cores, so each core runs its own call. On an
+    accelerator, a second thread moves data while the first computes. `on_exit` lets long calls know that
+    nobody waits for them any more, as after Ctrl-C.
+    """
+    workers = max(1, cores() // jax.local_device_count()) if on_cpu() else 2
+    pending: deque[Future[R]] = deque()
+    pool = ThreadPoolExecutor(workers)
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > workers + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        if on_exit:
+            on_exit()
+        pool.shutdown(cancel_futures=True)
+
+
+def over_groups(
+    run: Callable[[np.ndarray], T], count: int, size: int, on_exit: Callable[[], None] | None = None
+) -> T:
+    """Call `run` on the numbers 0 to count − 1, `size` at a time, and join the results' leading axes."""
+
+    def run_group(start: int) -> T:
+        members = np.arange(start, min(start + size, count))
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[: len(members)], run(padded(members, size)))
+
+    return concatenated(in_threads(run_group, range(0, count, size), on_exit))
+
+
+def take(tree: T, index: Any) -> T:
+    """Index the leading axis of every leaf."""
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def in_float64(kernel: Callable[..., T], *arguments: Any) -> T:
+    """Call a kernel in double precision, without touching the caller's JAX settings."""
+    with jax.enable_x64(True):
+        return jax.tree.map(np.asarray, kernel(*arguments))
+
+
+def to_device(tree: T) -> T:
+    """Put arrays that many calls share on the devices once, keeping their precision."""
+    everywhere = NamedSharding(Mesh(np.array(jax.local_devices()), ("batch",)), PartitionSpec())
+    with jax.enable_x64(True):
+        return jax.device_put(tree, everywhere if jax.local_device_count() > 1 else None)

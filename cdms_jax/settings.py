@@ -1,0 +1,87 @@
+"""Frozen settings dataclasses, built from plain mappings and from the presets in conf/."""
+
+import dataclasses
+import math
+import numbers
+import types
+import typing
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from cdms_jax.errors import CdmsError, require, suggestion
+
+T = TypeVar("T")
+
+_PACKAGE = Path(__file__).parent
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+_WORDS = {int: "a whole number", float: "a finite number", bool: "true or false", str: "text"}
+
+
+def build(kind: type[T], values: Mapping[str, Any] | T | None, prefix: str = "") -> T:
+    """Make the dataclass `kind`, refusing unknown names and values of the wrong type."""
+    if isinstance(values, kind):
+        return values
+    values = {} if values is None else values
+    if not isinstance(values, Mapping):
+        raise CdmsError(f"{prefix.rstrip('.')} is a group of settings, and cannot be {values!r}.")
+    hints = typing.get_type_hints(kind)
+    names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
+    for name in values:
+        if name not in names:
+            known = [prefix + other for other in names]
+            hint = suggestion(f"{prefix}{name}", known) if known else "This one takes no settings."
+            raise CdmsError(f"There is no setting {prefix}{name}. {hint}")
+    return kind(**{name: _convert(hints[name], value, prefix + name) for name, value in values.items()})
+
+
+def plain(settings: Any) -> Any:
+    """The inverse of `build`: nested dicts and lists that JSON and YAML can hold."""
+    if dataclasses.is_dataclass(settings):
+        return {field.name: plain(getattr(settings, field.name)) for field in dataclasses.fields(settings)}
+    return [plain(item) for item in settings] if isinstance(settings, tuple) else settings
+
+
+def require_positive(settings: object, prefix: str, *names: str, or_zero: bool = False) -> None:
+    for name in names:
+        value = getattr(settings, name)
+        bound = "zero or more" if or_zero else "above zero"
+        valid = value is None or value > 0 or (or_zero and value == 0)
+        require(valid, f"{prefix}{name} must be {bound}, not {value}.")
+
+
+def require_choice(value: str, name: str, choices: Iterable[str]) -> None:
+    choices = list(choices)
+    if value not in choices:
+        raise CdmsError(f"{name} cannot be {value!r}. {suggestion(value, choices)}")
+
+
+def _convert(hint: Any, value: Any, name: str) -> Any:
+    origin, options = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (types.UnionType, typing.Union):
+        if value is None and type(None) in options:
+            return None
+        # Of `float | tuple[float, ...]`, take the option whose form the value has.
+        options = tuple(option for option in options if option is not type(None))
+        alike = [option for option in options if (typing.get_origin(option) is tuple) == _is_list(value)]
+        return _convert((alike or options)[0], value, name)
+    if origin is tuple:
+        return tuple(_convert(options[0], item, name) for item in (value if _is_list(value) else [value]))
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+        return build(hint, value, name + ".")
+    if hint not in _WORDS:
+        return value
+    number = isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+    if hint is float and number:
+        return float(value)
+    if hint is int and number and value == int(value):
+        return int(value)
+    if hint is str and isinstance(value, str | numbers.Integral) and not isinstance(value, bool):
+        return str(value)
+    if hint is bool and isinstance(value, bool):
+        return value
+    raise CdmsError(f"{name} must be {_WORDS[hint]}, not {value!r}.")
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
