@@ -1,0 +1,128 @@
+"""What can be wrong with one trace. Every rule compares the trace with its own height, shape and noise."""
+
+import enum
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, Real
+
+from cdms_jax.features import CROSSINGS
+from cdms_jax.pulses.crossings import Pulse
+from cdms_jax.pulses.settings import Windows
+
+_GROUP = 8  # blocks in a stretch of about 200 µs
+_RANGE_IN_SIGMAS = 2.0  # of filtered noise over one block
+
+
+class Fault(enum.IntFlag):
+    """In order of precedence: a channel is reported under the first fault that it has."""
+
+    NOT_FINITE = enum.auto()
+    FLAT = enum.auto()
+    WRAPPED = enum.auto()
+    NO_PULSE = enum.auto()
+    CLIPPED = enum.auto()
+    EARLY_PULSE = enum.auto()
+    SATURATED = enum.auto()
+    PILE_UP = enum.auto()
+    BASELINE_DRIFT = enum.auto()
+    OFF_TRIGGER = enum.auto()
+    MISSING_CROSSING = enum.auto()
+    SECOND_RISE = enum.auto()  # no fault alone; in most of an event's channels it is pile-up
+
+
+def find_faults(
+    raw: Real[Array, " sample"], pulse: Pulse, times: Float[Array, " level"], windows: Windows
+) -> Int[Array, ""]:
+    """The `Fault` bits of a trace, given its pulse and crossing times."""
+    limits, at = windows.limits, dict(zip(CROSSINGS, times, strict=True))
+    significant = limits.noise_sigmas * _noise(pulse)
+
+    def exceeds(size: Array, share: float | Array) -> Array:
+        return size > jnp.maximum(share * pulse.height, significant)
+
+    near = _round_the_peak(raw, pulse, windows)
+    quiet = slice(0, max(1, windows.baseline[1] // windows.block))
+    second_rise, tail, top = _second_rise(pulse), (pulse.low[-2] + pulse.high[-2]) / 2, at["f95"] - at["r95"]
+    # What may be left of the pulse at the end, allowing its tail to slow threefold after f20.
+    remains = 0.2 * 2 ** ((pulse.peak + at["f20"] - windows.samples) / (3 * (at["f20"] - at["f40"])))
+    found = {
+        Fault.NOT_FINITE: jnp.issubdtype(raw.dtype, jnp.floating)
+        and ~jnp.isfinite(raw.astype(jnp.float32).sum()),
+        Fault.FLAT: pulse.height == 0,
+        Fault.WRAPPED: _is_wrapped(raw, near, pulse, windows),
+        Fault.NO_PULSE: ~(jnp.minimum(pulse.height, _steepest_change(pulse)) > significant),
+        Fault.CLIPPED: _is_clipped(raw.dtype, near, pulse, top),
+        Fault.EARLY_PULSE: exceeds(pulse.high[quiet].max() - pulse.low[quiet].min(), limits.early_pulse),
+        Fault.SATURATED: (top > limits.flat_top * (at["f80"] - at["r80"]))
+        & (top > limits.flat_top_rise_times * (at["r90"] - at["r10"])),
+        Fault.PILE_UP: exceeds(second_rise, limits.pile_up_one_channel),
+        Fault.BASELINE_DRIFT: exceeds(-tail, limits.baseline_drift)
+        | exceeds(tail, limits.baseline_drift + remains),
+        Fault.OFF_TRIGGER: jnp.abs(pulse.peak + at["r20"] - windows.trigger) > windows.max_delay,
+        Fault.MISSING_CROSSING: jnp.isnan(times.sum()),
+        Fault.SECOND_RISE: exceeds(second_rise, limits.pile_up),
+    }
+    return sum((present * jnp.int32(fault.value) for fault, present in found.items()), jnp.int32(0))
+
+
+def _noise(pulse: Pulse) -> Float[Array, ""]:
+    """The filtered noise's standard deviation, from the quietest stretch, so that no pulse inflates it."""
+    ranges = pulse.high - pulse.low
+    length = max(min(_GROUP, len(ranges)), len(ranges) // 8)
+    stretches = ranges[: len(ranges) // length * length].reshape(-1, length)
+    return stretches.mean(axis=1).min() / _RANGE_IN_SIGMAS
+
+
+def _steepest_change(pulse: Pulse) -> Float[Array, ""]:
+    """The largest rise within one stretch. A drifting baseline gets high without ever rising steeply."""
+    lag = min(_GROUP, len(pulse.low) - 1)
+    middle = (pulse.high + pulse.low) / 2
+    return (pulse.high[lag:] - middle[:-lag]).max()
+
+
+def _second_rise(pulse: Pulse) -> Float[Array, ""]:
+    """The most that the trace climbs again, walking away from the peak in either direction."""
+    count, size = pulse.blocks.shape
+    lags = (1, 2, 4, _GROUP, 2 * _GROUP)
+    high = jnp.pad(pulse.high, lags[-1])
+    later, earlier = (
+        functools.reduce(jnp.maximum, (high[lags[-1] + way * lag :][:count] for lag in lags))
+        for way in (1, -1)
+    )
+    away = jnp.arange(count) - jnp.floor(pulse.peak / size)
+    beyond = jnp.where(away > 0, later, jnp.where(away < 0, earlier, 0.0))
+    return (beyond - jnp.maximum(pulse.low, 0.0)).max()  # recovering from an undershoot is no second pulse
+
+
+def _round_the_peak(raw: Array, pulse: Pulse, windows: Windows) -> Float[Array, " sample"]:
+    """The unfiltered samples near the peak, turned to point up."""
+    first = windows.baseline[0]
+    length = min(4 * windows.block, len(raw) - first)
+    start = jnp.clip(pulse.peak - length // 2, first, len(raw) - length).astype(jnp.int32)
+    return pulse.polarity * jax.lax.dynamic_slice(raw, (start,), (length,)).astype(jnp.float32)
+
+
+def _is_wrapped(raw: Array, near: Array, pulse: Pulse, windows: Windows) -> Bool[Array, ""]:
+    """A jump that no sensor makes: down in one sample, or up from the far side of the baseline."""
+    quiet = raw[slice(*windows.baseline)][-4 * windows.block :].astype(jnp.float32)
+    noise = 12 * jnp.abs(quiet[1:] - quiet[:-1]).mean()
+    step = near[1:] - near[:-1]
+    far_side = near[:-1] < pulse.polarity * quiet[0] - noise
+    jump = jnp.where(far_side, jnp.abs(step), -step).max()
+    return jump > jnp.maximum(windows.limits.wrapped * pulse.height, noise)
+
+
+def _is_clipped(dtype: np.dtype, near: Array, pulse: Pulse, top_width: Array) -> Bool[Array, ""]:
+    """Whether the peak touches its type's rail, or repeats one value for longer than rounding explains."""
+    extreme = near.max()
+    # A parabola stays within one count of its top for this many samples.
+    rounding = jnp.where(extreme == jnp.round(extreme), top_width / jnp.sqrt(0.05 * pulse.height), 0.0)
+    repeats = (near == extreme).astype(jnp.float32).sum() > 6 + 1.5 * jnp.nan_to_num(rounding)
+    if not jnp.issubdtype(dtype, jnp.integer):
+        return repeats
+    rail = np.iinfo(dtype)
+    margin = (rail.max - rail.min) // 4096
+    return repeats | (extreme >= jnp.where(pulse.polarity > 0, rail.max, -rail.min) - margin)
