@@ -1,0 +1,59 @@
+"""What every model provides."""
+
+import abc
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from jaxtyping import Array, Float
+
+from cdms_jax.io.journal import Journal
+from cdms_jax.models.data import TrainingData
+from cdms_jax.settings import require_positive
+
+Params = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """How networks are trained. Other models ignore it."""
+
+    epochs: int = 500
+    batch_size: int = 128
+    learning_rate: float = 1e-3
+    patience: int | None = None  # stop after so many epochs with no better validation error
+
+    def __post_init__(self) -> None:
+        require_positive(self, "trainer.", *vars(self))
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Nested dicts of NumPy arrays, each with a leading split axis."""
+
+    params: Params  # all that `predict` needs, scaling included
+    history: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+class Estimate(NamedTuple):
+    position: Float[Array, "event target"]
+    # The model's own idea of each event's error, up to a factor that left-out positions set.
+    spread: Float[Array, "event target"] | None = None
+
+
+class Model(abc.ABC):
+    """Subclasses are frozen dataclasses whose fields are the model's settings."""
+
+    kind: ClassVar[str]
+
+    def columns(self) -> tuple[str, ...] | None:
+        """The inputs, for a model that names its own and ignores `features`."""
+        return None
+
+    @abc.abstractmethod
+    def fit(self, data: TrainingData, trainer: Trainer, journal: Journal | None = None) -> Fit:
+        """Fit every split. A slow model keeps its progress in the journal."""
+
+    @abc.abstractmethod
+    def predict(self, params: Params, x: Float[Array, "event feature"]) -> Estimate:
+        """Apply one split's parameters to unscaled float64 features. Must be traceable by JAX."""

@@ -1,0 +1,50 @@
+"""Shuffles and dropout masks for training, from a counter and a salt.
+
+In networks this small, JAX's generator costs more than the arithmetic. So it draws one salt for each
+epoch, and everything in that epoch is an integer hash of the salt.
+"""
+
+import math
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, UInt32
+
+
+def scramble(value: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
+    """The 32-bit finaliser of MurmurHash3: a bijection in which every input bit moves every output bit."""
+    value = (value ^ (value >> 16)) * jnp.uint32(0x85EBCA6B)
+    value = (value ^ (value >> 13)) * jnp.uint32(0xC2B2AE35)
+    return value ^ (value >> 16)
+
+
+def derive(salt: UInt32[Array, "..."], number: Array | int) -> UInt32[Array, "..."]:
+    """Random bits, or a new salt, for each counter value."""
+    return scramble(salt + (jnp.asarray(number).astype(jnp.uint32) + 1) * jnp.uint32(0x9E3779B9))
+
+
+def dropout(x: Float[Array, "..."], rate: Array, salt: UInt32[Array, ""]) -> Float[Array, "..."]:
+    bits = derive(salt, jnp.arange(math.prod(x.shape)).reshape(x.shape))
+    return x * jnp.where(bits >= (rate * 2.0**32).astype(jnp.uint32), 1 / (1 - rate), 0.0).astype(x.dtype)
+
+
+def shuffled_batches(
+    salt: UInt32[Array, ""], count: Array, *, most_steps: int, size: int
+) -> Int[Array, "step size"]:
+    """An epoch's batches: the first count // size rows hold distinct numbers below `count`.
+
+    A sort would cost more than the epoch. Instead the rows and the columns of the (step, slot) grid are
+    rotated in turn by random amounts, and a random offset decides which events miss the last batch.
+    """
+    steps = count // size
+    step, slot = jnp.indices((most_steps, size), dtype=jnp.int32)
+    step = jnp.minimum(step, steps - 1)
+
+    def rotated(value: Array, round_: int, by: Array | int, limit: Array | int) -> Array:
+        share = (derive(derive(salt, round_), by) >> 9).astype(jnp.float32) * 2.0**-23
+        value += jnp.minimum((share * limit).astype(jnp.int32), limit - 1)
+        return jnp.where(value >= limit, value - limit, value)
+
+    for round_ in (0, 2):
+        step = rotated(step, round_, slot, steps)
+        slot = rotated(slot, round_ + 1, step, size)
+    return rotated(step * size + slot, 4, 0, count)

@@ -1,0 +1,100 @@
+"""What all networks share: penalties, dropout, and the bridge to the training loop."""
+
+import abc
+from dataclasses import dataclass, replace
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from cdms_jax.errors import require
+from cdms_jax.io.journal import Journal
+from cdms_jax.models import draws, trainer as loop
+from cdms_jax.models.base import Estimate, Fit, Model, Params, Trainer
+from cdms_jax.models.data import TrainingData
+from cdms_jax.runtime import matmul
+from cdms_jax.settings import require_positive
+
+
+@dataclass(frozen=True)
+class Network(Model):
+    """Trained on RMSE in mm, plus l1 Σ|w| + l2 Σw² over the kernels."""
+
+    dropout: float = 0.5
+    batch_norm: bool = True
+    l1: float = 0.0
+    l2: float = 0.0
+
+    def __post_init__(self) -> None:
+        require(0 <= self.dropout < 1, f"model.dropout must be at least 0 and below 1, not {self.dropout}.")
+        require_positive(self, "model.", "l1", "l2", or_zero=True)
+
+    @abc.abstractmethod
+    def module(self, targets: int) -> nn.Module:
+        """The Flax module, called as `(x, noise)`, where `noise` is None outside training."""
+
+    def layout(self, names: tuple[str, ...]) -> np.ndarray:
+        """The feature behind each of the module's inputs; −1 stands for a zero."""
+        return np.arange(len(names))
+
+    def fit(self, data: TrainingData, trainer: Trainer, journal: Journal | None = None) -> Fit:
+        rates = loop.Rates(trainer.learning_rate, self.dropout, self.l1, self.l2)
+        layout, splits = self.layout(data.names), len(data.seeds)
+        scaling = {
+            "mean": data.moments.mean[:, layout],
+            "scale": np.where(layout >= 0, data.moments.scale[:, layout], np.inf),
+        }
+        module = self.module(data.y.shape[1])
+        variables, history = loop.train(
+            module, replace(data, x=data.x[:, layout]), scaling, rates, trainer, journal
+        )
+        return Fit({**scaling, "layout": np.tile(layout, (splits, 1)), "variables": variables}, history)
+
+    def predict(self, params: Params, x: Float[Array, "event feature"]) -> Estimate:
+        inputs = (x[:, params["layout"]] - params["mean"][None]) / params["scale"][None]
+        module = self.module(len(params["variables"]["params"]["output"]["bias"]))
+        return Estimate(
+            jnp.asarray(module.apply(params["variables"], inputs.astype(jnp.float32), None), x.dtype)
+        )
+
+
+class Linear(nn.Module):
+    """A dense layer on (unit, event) arrays, a layout that trains a fifth faster on a CPU.
+
+    It starts as PyTorch's does, uniform in ±1/√inputs.
+    """
+
+    width: int
+    use_bias: bool = True
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "input event"]) -> Float[Array, "unit event"]:
+        def uniform(key: Array, shape: tuple[int, ...]) -> Array:
+            return jax.random.uniform(key, shape, jnp.float32, -(len(x) ** -0.5), len(x) ** -0.5)
+
+        x_out = matmul(self.param("kernel", uniform, (self.width, len(x))), x)
+        return x_out + self.param("bias", uniform, (self.width,))[:, None] if self.use_bias else x_out
+
+
+def dense_stack(
+    x: Float[Array, "event input"],
+    widths: tuple[int, ...],
+    targets: int,
+    *,
+    batch_norm: bool,
+    noise: loop.Noise | None,
+) -> Float[Array, "event target"]:
+    """Hidden layers of Linear, BatchNorm, LeakyReLU and Dropout, then the output layer."""
+    x = x.T
+    for layer, width in enumerate(widths):
+        x = Linear(width, use_bias=not batch_norm)(x)  # BatchNorm would cancel a bias
+        if batch_norm:
+            x = nn.BatchNorm(
+                use_running_average=noise is None, axis=0, momentum=0.9, use_fast_variance=False
+            )(x)
+        x = nn.leaky_relu(x, 0.01)
+        if noise is not None:
+            x = draws.dropout(x, noise.dropout, draws.derive(noise.salt, layer))
+    return Linear(targets, name="output")(x).T
