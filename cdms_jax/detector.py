@@ -2,13 +2,15 @@
 
 import re
 import string
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from cdms_jax.errors import listed, require
 from cdms_jax.settings import require_positive
 
 RADIUS_MM = 50.0
+SAMPLE_RATE_HZ, PRETRIGGER_SAMPLES = 1.25e6, 500  # the paper's digitiser
+LINES_KEV = (14.0, 17.7)  # of the Am-241 source
 PAPER_CHANNELS = ("A", "B", "C", "D", "F")
 FACE_CHANNELS = ("A", "B", "C", "D", "E", "F")
 TWO_FACE_CHANNELS = tuple(f"{name}S{side}" for side in (1, 2) for name in FACE_CHANNELS)
@@ -21,9 +23,17 @@ class Detector:
     channels: tuple[str, ...] | None = None
     sample_rate_hz: float | None = None
     pretrigger_samples: int | None = None
+    inputs: tuple[int, ...] | None = None  # which of the file's channels, counted from 0, bear those names
 
     def __post_init__(self) -> None:
         require_positive(self, "detector.", "sample_rate_hz", "pretrigger_samples")
+        if self.inputs is not None:
+            require(
+                self.channels
+                and len(set(self.inputs)) == len(self.inputs) == len(self.channels)
+                and min(self.inputs) >= 0,
+                "detector.inputs needs one number for each of detector.channels, all different and counted from 0.",
+            )
         if self.channels is None:
             return
         names = [name.strip().upper() for name in self.channels]
@@ -35,17 +45,12 @@ class Detector:
         )
         object.__setattr__(self, "channels", tuple(names))
 
-    def filled_from(self, other: "Detector") -> "Detector":
-        """This detector, with whatever it leaves open taken from `other`."""
-        return replace(other, **{name: value for name, value in vars(self).items() if value is not None})
 
-
-def default_detector(n_channels: int) -> Detector:
-    """The paper's digitiser, with the usual names for this many channels."""
-    letters = string.ascii_uppercase
-    plain = tuple(letters[:n_channels]) if n_channels <= len(letters) else None
-    usual = {5: PAPER_CHANNELS, 12: TWO_FACE_CHANNELS}.get(n_channels, plain)
-    return Detector(usual or tuple(f"CH{index}" for index in range(n_channels)), 1.25e6, 500)
+def default_channels(count: int) -> tuple[str, ...]:
+    """The usual names for this many channels."""
+    if count > len(string.ascii_uppercase):
+        return tuple(f"CH{index}" for index in range(count))
+    return {5: PAPER_CHANNELS, 12: TWO_FACE_CHANNELS}.get(count, tuple(string.ascii_uppercase[:count]))
 
 
 def reference_channel(live: tuple[str, ...]) -> str:

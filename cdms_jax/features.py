@@ -18,7 +18,6 @@ TIMES = (*CROSSINGS, *REDUCED)
 FEATURE_SETS = ("reduced", "timing", "full")
 COORDINATES = ("x", "y", "z")
 TARGETS = (*COORDINATES, "radius")
-MISSING_MARK = -999999.0
 
 _QUANTITY = "|".join((*TIMES, *FIT_QUANTITIES))
 _COLUMN = re.compile(rf"P(\w+?)({_QUANTITY})")

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+import yaml
+
 from cdms_jax.errors import CdmsError, require, suggestion
 
 T = TypeVar("T")
@@ -40,6 +42,21 @@ def plain(settings: Any) -> Any:
     if dataclasses.is_dataclass(settings):
         return {field.name: plain(getattr(settings, field.name)) for field in dataclasses.fields(settings)}
     return [plain(item) for item in settings] if isinstance(settings, tuple) else settings
+
+
+def preset(group: str, choice: str | Mapping[str, Any] | None) -> dict[str, Any]:
+    """The settings in conf/GROUP/CHOICE.yaml. A mapping stands for itself, on top of the preset under `name`."""
+    if not isinstance(choice, str):
+        require(isinstance(choice, Mapping | None), f"{group} must be a name or a mapping, not {choice!r}.")
+        values = dict(choice or {})
+        return (preset(group, values.pop("name")) if "name" in values else {}) | values
+    require_choice(choice, group, presets(group))
+    values = yaml.safe_load((CONF / group / f"{choice}.yaml").read_text(encoding="utf-8"))
+    return {name: value for name, value in values.items() if name != "defaults"}
+
+
+def presets(group: str) -> list[str]:
+    return sorted(path.stem for path in (CONF / group).glob("*.yaml"))
 
 
 def require_positive(settings: object, prefix: str, *names: str, or_zero: bool = False) -> None:

@@ -6,7 +6,7 @@ import shutil
 import time
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -48,15 +48,40 @@ class Journal:
             return default
 
 
+class Notebook(Journal):
+    """A journal in memory, for a job whose result stays there too."""
+
+    def __init__(self) -> None:
+        super().__init__(Path())
+        self._entries: dict[str, Any] = {}
+
+    def put(self, name: str, value: Any) -> None:
+        self._entries[name] = value
+
+    def get(self, name: str, default: T) -> T:
+        return self._entries.get(name, default)
+
+
 @contextmanager
-def journal_for(output: Path, job: object) -> Iterator[Journal]:
-    """The journal of one job, which `job` describes in JSON's types. It is removed when the job ends well."""
-    digest = hashlib.sha256(json.dumps([__version__, job], sort_keys=True).encode()).hexdigest()[:16]
+def journal_for(output: Path, job: object, *, keep: bool = False) -> Iterator[Journal]:
+    """The journal of one job, which `job` describes in JSON's types.
+
+    It is removed when the job ends well, and, unless `keep`, when a new job fails within seconds.
+    """
     output = output.resolve()
-    folder = output.with_name(f".{output.name[:100]}.{digest}.partial")
-    yield Journal(folder)
-    with suppress(FileNotFoundError):
-        shutil.rmtree(folder)
+    folder = output.with_name(f".{output.name[:100]}.{digest(job)}.partial")
+    keep, started = keep or folder.exists(), time.monotonic()
+    try:
+        yield Journal(folder)
+    except Exception:
+        if not keep and time.monotonic() - started < _SECONDS_BETWEEN_SAVES:
+            shutil.rmtree(folder, ignore_errors=True)
+        raise
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def digest(job: object) -> str:
+    return hashlib.sha256(json.dumps([__version__, job], sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _leaves(value: Any) -> list[np.ndarray]:

@@ -10,12 +10,6 @@ from pathlib import Path
 
 from cdms_jax.errors import CdmsError, require
 
-PathLike = str | os.PathLike[str]
-
-
-def as_path(path: PathLike) -> Path:
-    return Path(path).expanduser()
-
 
 def check_free(
     path: Path, *, overwrite: bool, inputs: Iterable[Path] = (), marker: str | None = None

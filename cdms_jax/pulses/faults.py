@@ -30,6 +30,7 @@ class Fault(enum.IntFlag):
     BASELINE_DRIFT = enum.auto()
     OFF_TRIGGER = enum.auto()
     MISSING_CROSSING = enum.auto()
+    NO_TEMPLATE = enum.auto()  # the calibration has none for this channel or trace length
     SECOND_RISE = enum.auto()  # no fault alone; in most of an event's channels it is pile-up
 
 

@@ -1,0 +1,1 @@
+"""From files or arrays of traces to a feature table."""

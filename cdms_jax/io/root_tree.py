@@ -1,0 +1,31 @@
+"""Finding the tree in a ROOT file, for the table and trace readers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cdms_jax.errors import CdmsError, listed, require
+
+
+@contextmanager
+def open_tree(path: Path, name: str | None, setting: str) -> Iterator[tuple[Any, dict[str, np.dtype]]]:
+    """The named tree, or the only one, and the types of its branches of fixed size."""
+    import uproot
+
+    try:
+        # An open file keeps uproot from taking the path for a URL or for 'file:object'.
+        with path.open("rb") as stream, uproot.open(stream, array_cache=None) as file:
+            trees = file.keys(cycle=False, filter_classname=["TTree", "TNtuple*"])
+            require(trees, "holds no TTree.")
+            require(
+                name in trees or (name is None and len(trees) == 1),
+                f"holds the trees {listed(trees)}. Choose one with {setting}.",
+            )
+            tree = file[name or trees[0]]
+            fixed = (branch for branch in tree.branches if isinstance(branch.interpretation, uproot.AsDtype))
+            yield tree, {branch.name: branch.interpretation.to_dtype for branch in fixed}
+    except uproot.DeserializationError as error:
+        raise CdmsError("is a damaged ROOT file.") from error

@@ -1,0 +1,153 @@
+"""What every trace reader provides."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Real
+
+from cdms_jax.detector import Detector
+from cdms_jax.errors import CdmsError, require
+from cdms_jax.features import TARGETS
+from cdms_jax.settings import build
+
+MOST_CHANNELS = 128
+MOST_SAMPLES = 2**20
+MOST_EVENT_SAMPLES = 2**22
+MOST_RECORD_BYTES = 2**28
+FEWEST_SAMPLES = 32
+PER_EVENT = (*TARGETS, "time")  # arrays beside the traces that go into the table
+STATED = ("channels", "sample_rate", "pretrigger_samples")
+
+
+@dataclass(frozen=True)
+class ReadSettings:
+    """Where in a file the traces are."""
+
+    dataset: str | None = None  # HDF5 path, .npz key or ROOT tree
+    branches: tuple[str, ...] | None = None  # of a ROOT tree
+    detector_id: int | None = None  # in a RevD file that holds several detectors
+
+
+class Batch(NamedTuple):
+    traces: Real[np.ndarray, "event channel sample"]
+    columns: Mapping[str, np.ndarray]
+    pretrigger_samples: int | None = None  # where it may differ from event to event
+
+
+Loader = Callable[[], Batch]
+
+
+@dataclass(frozen=True)
+class Traces:
+    """An open source of traces. `loaders(size)` yields a function for each batch, which any thread may call."""
+
+    format: str
+    events: int | None  # unknown until a stream has been read
+    channels: int
+    samples: int
+    dtype: np.dtype
+    stated: Detector
+    loaders: Callable[[int], Iterator[Loader]]
+    seekable: bool = True  # whether a batch that is passed over costs nothing
+    gains: np.ndarray | None = None  # physical units for each count, by channel
+    simulated: bool = False
+    notes: dict[str, str] = field(default_factory=dict)  # what reading has found amiss, by topic
+
+    def __post_init__(self) -> None:
+        require(self.dtype.kind in "iuf", f"the traces must be integers or floats, not {self.dtype}.")
+        require(self.events != 0, "holds no events.")
+        check_shape(self.channels, self.samples)
+        names = self.stated.channels
+        require(
+            names is None or len(names) == self.channels,
+            f"names {len(names or ())} channels, but its traces have {self.channels}. "
+            "The axes must be (events, channels, samples).",
+        )
+
+    def read_in_order(self) -> "Traces":
+        """For a compressed stream, which starts again from its beginning whenever it must go back."""
+
+        def loaders(size: int) -> Iterator[Loader]:
+            return (ready(load()) for load in self.loaders(size))
+
+        return replace(self, loaders=loaders, seekable=False)
+
+
+def ready(batch: Batch) -> Loader:
+    return lambda: batch
+
+
+def check_shape(channels: int, samples: int) -> None:
+    require(
+        samples >= max(FEWEST_SAMPLES, channels) and 0 < channels <= MOST_CHANNELS,
+        f"has events of {channels} channels by {samples} samples. The axes must be (events, channels, samples), "
+        f"with at most {MOST_CHANNELS} channels and at least {FEWEST_SAMPLES} samples: are they swapped?",
+    )
+    require(
+        samples <= MOST_SAMPLES and channels * samples <= MOST_EVENT_SAMPLES,
+        f"has events of {channels} channels by {samples:,} samples, beyond the limit of {MOST_SAMPLES:,} "
+        f"samples a trace and {MOST_EVENT_SAMPLES:,} an event.",
+    )
+
+
+def from_array(
+    format: str, array: Any, stated: Detector, columns: Mapping[str, Any], *, simulated: bool = False
+) -> Traces:
+    """Traces from anything with a shape and a dtype that can be sliced along its first axis."""
+    shape: tuple[int, ...] = array.shape or ()
+    require(
+        len(shape) == 3,
+        f"the traces have shape {shape}, but must have three axes: (events, channels, samples).",
+    )
+    for name, values in columns.items():
+        require(
+            values.shape in ((), (1,), shape[:1], (shape[0], 1)) and values.dtype.kind in "iuf",
+            f"{name} must hold one number for each of the {shape[0]} events, not {values.shape} of {values.dtype}.",
+        )
+
+    def load(start: int, stop: int) -> Batch:
+        labels = {
+            name: np.broadcast_to(np.ravel(values[start:stop] if values.size > 1 else values), stop - start)
+            for name, values in columns.items()
+        }
+        return Batch(np.asarray(array[start:stop]), labels)
+
+    events, channels, samples = shape
+    loaders = in_slices(load, events)
+    return Traces(
+        format, events, channels, samples, np.dtype(array.dtype), stated, loaders, simulated=simulated
+    )
+
+
+def in_slices(load: Callable[[int, int], Batch], events: int) -> Callable[[int], Iterator[Loader]]:
+    def loaders(size: int) -> Iterator[Loader]:
+        for start in range(0, events, size):
+            yield lambda start=start: load(start, min(start + size, events))  # type: ignore[misc]
+
+    return loaders
+
+
+def stated_detector(attributes: Mapping[str, Any]) -> Detector:
+    """The detector that a file's `channels`, `sample_rate` and `pretrigger_samples` describe."""
+    values: dict[str, Any] = {}
+    if "channels" in attributes:
+        names = [as_text(name) for name in np.ravel(attributes["channels"])]
+        if len(names) == 1:  # "A,B,C" or "ABC"
+            names = names[0].replace(",", " ").split()
+            names = list(names[0]) if len(names) == 1 and names[0].isalpha() else names
+        values["channels"] = names
+    for key, setting in (("sample_rate", "sample_rate_hz"), ("pretrigger_samples", "pretrigger_samples")):
+        if key in attributes:
+            distinct = np.unique(attributes[key])
+            require(len(distinct) == 1, f"its {key} must be one number.")
+            values[setting] = distinct[0].item() if isinstance(distinct[0], np.generic) else distinct[0]
+    try:
+        return build(Detector, values, "detector.")
+    except CdmsError as error:
+        raise CdmsError(f"what it states about itself is impossible: {error}") from error
+
+
+def as_text(value: object) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)
