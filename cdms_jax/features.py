@@ -13,13 +13,14 @@ TIME_ZERO = "r20"
 # Each reduced feature is one crossing less another; None is the reference channel's time zero.
 REDUCED = {"start": ("r20", None), "rise": ("r50", "r20"), "fall": ("f20", "f40"), "width": ("f80", "r80")}
 FIT_QUANTITIES = ("amp", "integral", "delay", "chi2")
-TIMES = (*CROSSINGS, *REDUCED)
+QUANTITIES = (*CROSSINGS, *REDUCED, *FIT_QUANTITIES, "gain")
+TIMES = (*CROSSINGS, *REDUCED, "delay")
 
 FEATURE_SETS = ("reduced", "timing", "full")
 COORDINATES = ("x", "y", "z")
 TARGETS = (*COORDINATES, "radius")
 
-_QUANTITY = "|".join((*TIMES, *FIT_QUANTITIES))
+_QUANTITY = "|".join(QUANTITIES)
 _COLUMN = re.compile(rf"P(\w+?)({_QUANTITY})")
 # As people write them: any case, stray spaces, and the paper's form without the leading P.
 _SPELLING = re.compile(rf"(?:P(\w+?)|([A-OQ-Z](?:S[12])?))({_QUANTITY})", re.IGNORECASE)
@@ -78,3 +79,7 @@ def feature_names(
         names += [column(channel, quantity) for channel in channels for quantity in CROSSINGS]
     zero = (column(reference, TIME_ZERO), column(reference, "start"))
     return tuple(name for name in names if name not in zero)
+
+
+def uses_calibration(names: Iterable[str]) -> bool:
+    return any(parsed[1] in FIT_QUANTITIES for name in names if (parsed := parse(name)))

@@ -34,6 +34,10 @@ def matmul(left: Any, right: Any) -> jax.Array:
     return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
 
 
+def einsum(subscripts: str, *operands: Any) -> jax.Array:
+    return jnp.einsum(subscripts, *operands, precision=jax.lax.Precision.HIGHEST)
+
+
 def batch_size(item_bytes: int, *, cpu: int, most: int) -> int:
     """Items to a call: `cpu` for each CPU device, or what fits in an eighth of each accelerator's memory."""
     devices = jax.local_devices()

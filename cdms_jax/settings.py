@@ -44,6 +44,16 @@ def plain(settings: Any) -> Any:
     return [plain(item) for item in settings] if isinstance(settings, tuple) else settings
 
 
+def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under dotted names."""
+    result = {}
+    for name, value in values.items():
+        result |= (
+            flattened(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {f"{prefix}{name}": value}
+        )
+    return result
+
+
 def preset(group: str, choice: str | Mapping[str, Any] | None) -> dict[str, Any]:
     """The settings in conf/GROUP/CHOICE.yaml. A mapping stands for itself, on top of the preset under `name`."""
     if not isinstance(choice, str):
@@ -51,8 +61,7 @@ def preset(group: str, choice: str | Mapping[str, Any] | None) -> dict[str, Any]
         values = dict(choice or {})
         return (preset(group, values.pop("name")) if "name" in values else {}) | values
     require_choice(choice, group, presets(group))
-    values = yaml.safe_load((CONF / group / f"{choice}.yaml").read_text(encoding="utf-8"))
-    return {name: value for name, value in values.items() if name != "defaults"}
+    return yaml.safe_load((CONF / group / f"{choice}.yaml").read_text(encoding="utf-8"))
 
 
 def presets(group: str) -> list[str]:

@@ -6,12 +6,13 @@ import shutil
 import time
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
+from cdms_jax.errors import CdmsError
 from cdms_jax.io.output import staged
 from cdms_jax.version import __version__
 
@@ -37,7 +38,8 @@ class Journal:
         """Save at intervals, and an entry's last value. A job that ends within seconds saves nothing."""
         since = self._opened if last else self._saved.get(name, self._opened)
         if time.monotonic() - since > _SECONDS_BETWEEN_SAVES:
-            self.put(name, value)
+            with suppress(CdmsError):  # the job can finish without this
+                self.put(name, value)
 
     def get(self, name: str, default: T) -> T:
         """The entry in the form of `default`, or `default` itself where it is absent or damaged."""

@@ -37,13 +37,12 @@ def merged(records: dict[Path, dict[str, Any]]) -> dict[str, Any]:
     (first_path, first), *others = records.items()
     result = dict(first)
     for path, other in others:
-        ours, theirs = result.get("extraction"), other.get("extraction")
-        if ours and theirs:
-            require(
-                ours["pulses"] == theirs["pulses"],
-                f"{path}: was extracted with other pulses settings than {first_path}.",
-            )
-        for part in ("extraction", "calibration", "selection"):
+        require(
+            measured_alike(first, other),
+            f"{path}: was extracted with another low-pass filter than {first_path}.",
+        )
+        result = {key: other[key] for key in other.keys() & {"extraction"}} | result
+        for part in ("calibration", "selection"):
             if result.get(part) != other.get(part) and result.pop(part, None):
                 _log.warning(
                     "%s: its %s differs from that of %s, so neither is kept.", path, part, first_path
@@ -53,6 +52,16 @@ def merged(records: dict[Path, dict[str, Any]]) -> dict[str, Any]:
         if other.get("simulated"):
             result["simulated"] = True
     return result
+
+
+def measured_alike(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    """False if two records show that the same pulse would get different times."""
+    if "extraction" not in one or "extraction" not in other:
+        return True
+    return all(
+        one["extraction"]["pulses"][name] == other["extraction"]["pulses"][name]
+        for name in ("lowpass_hz", "lowpass_order")
+    )
 
 
 def packed(values: np.ndarray) -> dict[str, Any]:

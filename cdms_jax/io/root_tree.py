@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from cdms_jax.errors import CdmsError, listed, require
+from cdms_jax.features import canonical, parse
 
 
 @contextmanager
@@ -29,3 +30,11 @@ def open_tree(path: Path, name: str | None, setting: str) -> Iterator[tuple[Any,
             yield tree, {branch.name: branch.interpretation.to_dtype for branch in fixed}
     except uproot.DeserializationError as error:
         raise CdmsError("is a damaged ROOT file.") from error
+
+
+def holds_traces(path: Path, name: str | None) -> bool:
+    """Whether a tree is one of traces, and not a table with pulse columns."""
+    with open_tree(path, name, "table.tree") as (_, types):
+        return any(kind.shape for kind in types.values()) and not any(
+            not kind.shape and parse(canonical(key)) for key, kind in types.items()
+        )

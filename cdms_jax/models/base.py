@@ -50,6 +50,10 @@ class Model(abc.ABC):
         """The inputs, for a model that names its own and ignores `features`."""
         return None
 
+    def for_prediction(self) -> "Model":
+        """This model without the settings that only fitting uses, so that a sweep over them compiles once."""
+        return self
+
     @abc.abstractmethod
     def fit(self, data: TrainingData, trainer: Trainer, journal: Journal | None = None) -> Fit:
         """Fit every split. A slow model keeps its progress in the journal."""

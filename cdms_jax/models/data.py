@@ -35,6 +35,7 @@ class TrainingData:
     x: Float[np.ndarray, "event feature"]
     y: Float[np.ndarray, "event target"]
     names: tuple[str, ...]
+    runs: Int[np.ndarray, " event"]  # events of one source position share a number
     train: Bool[np.ndarray, "split event"]
     validation: Bool[np.ndarray, "split event"]
     seeds: Int[np.ndarray, " split"]

@@ -24,8 +24,20 @@ class Path(NamedTuple):
     zeros: np.ndarray  # (split, strength, target): how many of those got a weight of exactly zero
 
 
+class Affine(Model):
+    """A model whose parameters are those of `linear_params`."""
+
+    def for_prediction(self) -> Model:
+        return type(self)()
+
+    def predict(self, params: Params, x: Float[Array, "event feature"]) -> Estimate:
+        slopes = params["weights"] / params["scale"][:, None]
+        offset = params["intercept"] - runtime.matmul(params["mean"], slopes)
+        return Estimate(runtime.matmul(x, slopes) + offset[None])
+
+
 @dataclass(frozen=True)
-class Linear(Model):
+class Linear(Affine):
     pca: float | None = None  # keep the leading components that hold this share of the variance
 
     def __post_init__(self) -> None:
@@ -66,11 +78,6 @@ class Linear(Model):
 
     def fit(self, data: TrainingData, trainer: Trainer, journal: Journal | None = None) -> Fit:
         return Fit(linear_params(data.moments, self.path(data.moments, [self.strength]).weights[:, 0]))
-
-    def predict(self, params: Params, x: Float[Array, "event feature"]) -> Estimate:
-        slopes = params["weights"] / params["scale"][:, None]
-        offset = params["intercept"] - runtime.matmul(params["mean"], slopes)
-        return Estimate(runtime.matmul(x, slopes) + offset[None])
 
 
 def linear_params(moments: Moments, weights: Float[np.ndarray, "split feature target"]) -> Params:

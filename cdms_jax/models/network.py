@@ -36,8 +36,11 @@ class Network(Model):
         """The Flax module, called as `(x, noise)`, where `noise` is None outside training."""
 
     def layout(self, names: tuple[str, ...]) -> np.ndarray:
-        """The feature behind each of the module's inputs; −1 stands for a zero."""
+        """The feature behind each of the module's inputs, in their shape; −1 stands for a zero."""
         return np.arange(len(names))
+
+    def for_prediction(self) -> Model:
+        return replace(self, dropout=0.0, l1=0.0, l2=0.0)
 
     def fit(self, data: TrainingData, trainer: Trainer, journal: Journal | None = None) -> Fit:
         rates = loop.Rates(trainer.learning_rate, self.dropout, self.l1, self.l2)
@@ -50,7 +53,7 @@ class Network(Model):
         variables, history = loop.train(
             module, replace(data, x=data.x[:, layout]), scaling, rates, trainer, journal
         )
-        return Fit({**scaling, "layout": np.tile(layout, (splits, 1)), "variables": variables}, history)
+        return Fit({**scaling, "layout": np.stack([layout] * splits), "variables": variables}, history)
 
     def predict(self, params: Params, x: Float[Array, "event feature"]) -> Estimate:
         inputs = (x[:, params["layout"]] - params["mean"][None]) / params["scale"][None]

@@ -77,11 +77,11 @@ def train(
     counts, checks = data.train.sum(axis=1), data.validation.sum(axis=1)
     require(checks.min() > 0, "A network needs validation events to choose its epoch, and a split has none.")
     batch = int(min(trainer.batch_size, counts.min()))
-    program = program_for(module, data.x.shape[1], batch)
+    program = program_for(module, data.x.shape[1:], batch)
     # Only an offset that would swamp float32 is taken out, so that other splits' events have no say.
     origin = np.where(np.abs(scaling["mean"][0]) > 1e3 * scaling["scale"][0], scaling["mean"][0], 0.0)
     table = runtime.to_device(((data.x - origin).astype(np.float32), data.y.astype(np.float32)))
-    most_bytes = 64 * program.size + 16 * batch * program.size // data.x.shape[1] + 16 * len(data.x)
+    most_bytes = 64 * program.size + 16 * batch * program.size // data.x[0].size + 16 * len(data.x)
     size = runtime.batch_size(most_bytes, cpu=int(np.clip(2**16 // program.size, 1, 5)), most=len(counts))
     work = program.size * counts.max() * size if runtime.on_cpu() else 1
     stride = int(np.clip(_WORK_A_CALL // work, 1, _MOST_EPOCHS_A_CALL))
@@ -123,10 +123,10 @@ def train(
 
 
 @functools.cache
-def program_for(module: nn.Module, features: int, batch: int) -> Program:
+def program_for(module: nn.Module, inputs: tuple[int, ...], batch: int) -> Program:
     def initial(seed: Array) -> Any:
         return module.init(
-            jax.random.key(seed, impl="threefry2x32"), jnp.zeros((1, features), jnp.float32), None
+            jax.random.key(seed, impl="threefry2x32"), jnp.zeros((1, *inputs), jnp.float32), None
         )
 
     shapes = jax.eval_shape(initial, np.uint32(0))["params"]
@@ -156,9 +156,9 @@ def program_for(module: nn.Module, features: int, batch: int) -> Program:
         split, state = job
 
         def squared_errors(weights: Array, statistics: Any, events: Array, noise: Noise | None) -> Any:
-            inputs = (gather(x, events) - split.mean[None]) * split.inverse_scale[None]
+            scaled = (gather(x, events) - split.mean[None]) * split.inverse_scale[None]
             output, updated = module.apply(
-                variables(weights, statistics), inputs, noise, mutable=list(statistics)
+                variables(weights, statistics), scaled, noise, mutable=list(statistics)
             )
             return ((output - gather(y, events)) ** 2).sum(axis=1), updated
 

@@ -34,8 +34,7 @@ class Measurement(NamedTuple):
 
 def measure_trace(raw: Real[Array, " sample"], optimal: Filter | None, windows: Windows) -> Measurement:
     trace = subtract_baseline(raw, windows)
-    smooth = trace if windows.cutoff is None else lowpass(trace, cutoff=windows.cutoff, order=windows.order)
-    pulse = find_pulse(smooth, windows)
+    pulse = find_pulse(smoothed(trace, windows), windows)
     times = crossing_times(pulse, windows)
     if optimal is None:
         fit = jnp.full(len(FIT_QUANTITIES), jnp.nan, jnp.float32)
@@ -43,6 +42,10 @@ def measure_trace(raw: Real[Array, " sample"], optimal: Filter | None, windows: 
         fit = optimal_filter.fit(trace, pulse.polarity, optimal, windows.max_delay)
     faults = find_faults(raw, pulse, times, windows)
     return Measurement(pulse.peak, times, pulse.polarity * pulse.height, fit, faults)
+
+
+def smoothed(trace: Array, windows: Windows) -> Array:
+    return trace if windows.cutoff is None else lowpass(trace, cutoff=windows.cutoff, order=windows.order)
 
 
 def events_per_call(channels: int, samples: int) -> int:

@@ -27,17 +27,22 @@ class Calibration:
     noise_psd: Float[np.ndarray, "channel frequency"]  # two-sided, in counts²/Hz, at np.fft.rfftfreq
     pulses: Int[np.ndarray, " channel"]  # how many each template averages
 
+    def templates(self, channels: tuple[str, ...], windows: Windows) -> Float[np.ndarray, "channel sample"]:
+        """For these channels, moved to this trigger; NaN where there is none of this length."""
+        return np.roll(
+            self._rows(self.template, channels, windows.samples),
+            windows.trigger - self.pretrigger_samples,
+            axis=1,
+        )
+
     def filters(self, channels: tuple[str, ...], windows: Windows) -> Filter:
-        """Filters for these channels. Where there is no template of this length they give NaN."""
-        template = np.full((len(channels), windows.samples), np.nan)
-        noise = np.ones((len(channels), windows.samples // 2 + 1))
-        for row, name in enumerate(channels):
-            if name in self.channels and windows.samples == self.template.shape[1]:
-                ours = self.channels.index(name)
-                template[row] = np.roll(self.template[ours], windows.trigger - self.pretrigger_samples)
-                noise[row] = self.noise_psd[ours]
+        noise = self._rows(self.noise_psd, channels, windows.samples // 2 + 1)
         with np.errstate(invalid="ignore"):
-            return optimal_filter.design(template, noise, self.sample_rate_hz)
+            return optimal_filter.design(self.templates(channels, windows), noise, self.sample_rate_hz)
+
+    def _rows(self, values: np.ndarray, channels: tuple[str, ...], length: int) -> np.ndarray:
+        rows = dict(zip(self.channels, values, strict=True)) if values.shape[1] == length else {}
+        return np.array([rows.get(name, np.full(length, np.nan)) for name in channels])
 
     def to_record(self) -> dict[str, Any]:
         return {

@@ -109,8 +109,10 @@ def _round_the_peak(raw: Array, pulse: Pulse, windows: Windows) -> Float[Array, 
 def _is_wrapped(raw: Array, near: Array, pulse: Pulse, windows: Windows) -> Bool[Array, ""]:
     """A jump that no sensor makes: down in one sample, or up from the far side of the baseline."""
     quiet = raw[slice(*windows.baseline)][-4 * windows.block :].astype(jnp.float32)
-    noise = 12 * jnp.abs(quiet[1:] - quiet[:-1]).mean()
     step = near[1:] - near[:-1]
+    # A digitiser that averages samples away from the pulse has more noise near it than on the baseline.
+    local = jnp.minimum(jnp.abs(step[: windows.block]).mean(), jnp.abs(step[-windows.block :]).mean())
+    noise = 12 * jnp.maximum(jnp.abs(quiet[1:] - quiet[:-1]).mean(), local)
     far_side = near[:-1] < pulse.polarity * quiet[0] - noise
     jump = jnp.where(far_side, jnp.abs(step), -step).max()
     return jump > jnp.maximum(windows.limits.wrapped * pulse.height, noise)

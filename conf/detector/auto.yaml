@@ -1,2 +1,2 @@
 # Whatever the file states, or else the usual names for its number of channels.
-defaults: [detector_settings, _self_]
+{}

@@ -1,0 +1,1 @@
+"""Arguments and Hydra overrides to library calls."""

@@ -1,0 +1,84 @@
+"""The `cdms` command. Nothing slow is imported until a command runs."""
+
+import argparse
+import importlib
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from cdms_jax.cli.usage import COMMANDS, Command
+from cdms_jax.errors import CdmsError, suggestion
+from cdms_jax.version import __version__
+
+_OVERRIDE = re.compile(r"[+~]{0,2}[\w./@]+=|~\w[\w.]*$")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}. See {self.prog} --help.\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    name, *words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    if name in ("-h", "--help", "--version"):
+        print(__version__ if name == "--version" else _overview())
+        return 0
+    try:
+        if name not in COMMANDS:
+            raise CdmsError(f"there is no command {name!r}. {suggestion(name, COMMANDS)}")
+        return _run(name, COMMANDS[name], words)
+    except (CdmsError, OSError) as error:
+        print(f"cdms: {error}", file=sys.stderr)
+    except MemoryError:
+        print("cdms: there is not enough memory for this job.", file=sys.stderr)
+    except KeyboardInterrupt:
+        print(
+            "cdms: stopped. No output is half written; the same command goes on from what was saved.",
+            file=sys.stderr,
+        )
+        return 130
+    return 1
+
+
+def _run(name: str, command: Command, words: list[str]) -> int:
+    parser = _Parser(
+        f"cdms {name}", f"cdms {name} {command.usage}", command.summary, add_help=False, allow_abbrev=False
+    )
+    parser.add_argument("words", nargs="*", help=argparse.SUPPRESS)
+    for flags, options in command.options:
+        parser.add_argument(*flags, **options)
+    parser.add_argument("--overwrite", action="store_true", help="replace an earlier result")
+    if {"-h", "--help"} & set(words):
+        from cdms_jax.cli.defaults import settings_help
+
+        examples = "\n".join(f"  {example}" for example in command.examples)
+        print(f"{parser.format_help()}\nexamples:\n{examples}\n{settings_help(name)}")
+        return 0
+    arguments = parser.parse_intermixed_args(words)
+    arguments.overrides = [word for word in arguments.words if _OVERRIDE.match(word) and not _exists(word)]
+    arguments.paths = [Path(word).expanduser() for word in arguments.words if word not in arguments.overrides]
+    if arguments.overrides and "SETTING" not in command.usage:
+        parser.error(f"takes no settings, but got {arguments.overrides[0]}")
+    fewest, most = command.paths
+    if not fewest <= len(arguments.paths) <= (len(arguments.paths) if most is None else most):
+        parser.error(f"takes {command.usage}, but got {len(arguments.paths)} paths")
+
+    from cdms_jax.cli import console
+
+    with console.session():
+        return getattr(importlib.import_module(f"cdms_jax.cli.{command.module}"), name)(arguments) or 0
+
+
+def _exists(word: str) -> bool:
+    return len(word) < 256 and Path(word).exists()
+
+
+def _overview() -> str:
+    commands = "\n".join(f"  {name:<11}{command.summary}" for name, command in COMMANDS.items())
+    return (
+        "usage: cdms COMMAND [PATH...] [SETTING=VALUE...]\n\n"
+        f"Positions in SuperCDMS detectors from raw phonon waveforms.\n\ncommands:\n{commands}\n\n"
+        "Start with `cdms demo`. `cdms COMMAND --help` has examples and settings."
+    )

@@ -1,0 +1,115 @@
+"""The commands that lead to a table: simulate, inspect, extract and select."""
+
+import functools
+import re
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from cdms_jax.cli import console, overrides
+from cdms_jax.errors import CdmsError, require
+from cdms_jax.extraction import measuring
+from cdms_jax.extraction.job import Extraction
+from cdms_jax.extraction.source import ExtractSettings
+from cdms_jax.io.journal import Journal
+from cdms_jax.io.tables.read import TableSettings
+from cdms_jax.settings import build
+
+GROUPS: overrides.Groups = {"detector": "auto"}
+
+
+def simulate(arguments: Namespace) -> None:
+    from cdms_jax.workflows.simulate import simulate
+
+    truth = simulate(
+        arguments.output, overwrite=arguments.overwrite, **overrides.compose(arguments.overrides, GROUPS)
+    )
+    print(f"Wrote {len(truth):,} simulated events to {arguments.output}")
+
+
+def inspect(arguments: Namespace) -> None:
+    from cdms_jax.workflows import inspect
+
+    (path,), settings = (
+        arguments.paths,
+        build(ExtractSettings, overrides.compose(arguments.overrides, GROUPS)),
+    )
+    console.show(inspect.describe(path, settings))
+    if arguments.events is None and not arguments.output:
+        print("Add --events 0,1,2 to draw events.")
+        return
+    events = arguments.events or "0"
+    require(re.fullmatch(r"\d+(,\d+)*", events), f"--events takes numbers such as 0,4,15, not {events!r}.")
+    output = arguments.output or Path(f"{path.name}.html")
+    inspect.draw(
+        path, [int(number) for number in events.split(",")], output, settings, overwrite=arguments.overwrite
+    )
+    console.say_device()
+    print(f"Wrote {output}")
+
+
+def extract(arguments: Namespace) -> None:
+    from cdms_jax.workflows.extract import extract_to_file
+
+    launching = [
+        override for override in arguments.overrides if overrides.key_of(override).startswith("hydra")
+    ]
+    settings = build(
+        ExtractSettings,
+        overrides.compose([one for one in arguments.overrides if one not in launching], GROUPS),
+    )
+    rows = extract_to_file(
+        arguments.paths,
+        arguments.output,
+        settings,
+        labels=arguments.labels,
+        calibration=arguments.calibration,
+        overwrite=arguments.overwrite,
+        launch=functools.partial(_launch, launching) if arguments.multirun or launching else None,
+    )
+    console.say_device()
+    print(f"Wrote {rows:,} rows to {arguments.output}")
+
+
+def select(arguments: Namespace) -> None:
+    from cdms_jax.selection.cuts import SelectSettings, cut_flow
+    from cdms_jax.workflows.select import select_to_file
+
+    values = overrides.compose(arguments.overrides)
+    reading = table_settings(values)
+    selection, report = select_to_file(
+        arguments.paths,
+        arguments.output,
+        build(SelectSettings, values),
+        reading,
+        overwrite=arguments.overwrite,
+    )
+    console.show(cut_flow(selection.table))
+    print(f"Wrote {arguments.output} and {report}")
+
+
+def table_settings(values: dict[str, Any]) -> TableSettings:
+    """Takes `table.*` out of a command's settings."""
+    return build(TableSettings, values.pop("table", None), "table.")
+
+
+def _launch(launching: list[str], extraction: Extraction, journal: Journal) -> None:
+    missing = [
+        str(number)
+        for number in range(len(extraction.inputs))
+        if not measuring.finished(journal, extraction.key(number))
+    ]
+    if not missing:
+        return
+    task = functools.partial(_measure, extraction, journal)
+    results = overrides.multirun(
+        task, [f"input={','.join(missing)}", *launching], {}, journal.folder / "jobs"
+    )
+    if failures := [result for result in results if isinstance(result, CdmsError)]:
+        raise CdmsError(
+            f"{failures[0]}\n{len(failures)} of {len(missing)} files failed. The others are kept for when you run this again."
+        )
+
+
+def _measure(extraction: Extraction, journal: Journal, values: dict[str, Any], _: list[str]) -> None:
+    extraction.measure(values["input"], journal)

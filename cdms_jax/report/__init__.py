@@ -1,0 +1,1 @@
+"""Figures and HTML pages from results. Nothing here fits."""

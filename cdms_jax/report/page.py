@@ -1,0 +1,103 @@
+"""One self-contained HTML page. All text on it is escaped."""
+
+import base64
+import io
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+import pandas as pd
+from matplotlib.figure import Figure
+
+from cdms_jax.report.cells import as_text
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#000000", "#999999")
+PART_COLOURS = {"train": COLOURS[0], "validation": COLOURS[2], "held_out": COLOURS[3]}
+_STYLE: Any = {
+    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),  # type: ignore[attr-defined]
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": 10,
+    "font.size": 9.5,
+    "legend.frameon": False,
+    "legend.fontsize": 8.5,
+}
+_DPI, _CSS_DPI = 130, 100
+
+
+class Page:
+    def __init__(self, title: str, *, simulated: bool = False, pdfs: bool = True) -> None:
+        self._title, self._simulated, self._with_pdfs = title, simulated, pdfs
+        self._blocks: list[dict[str, Any]] = []
+        self._pdfs: dict[str, bytes] = {}
+
+    def heading(self, text: str) -> None:
+        self._add("heading", text=text)
+
+    def text(self, text: str) -> None:
+        self._add("text", text=text)
+
+    def bullets(self, lines: Iterable[str]) -> None:
+        self._add("list", lines=list(lines))
+
+    def code(self, summary: str, text: str) -> None:
+        self._add("code", summary=summary, text=text)
+
+    def table(self, table: pd.DataFrame) -> None:
+        header, rows, numeric = as_text(table)
+        self._add("table", header=header, rows=rows, numeric=numeric)
+
+    @contextmanager
+    def figure(
+        self,
+        name: str,
+        caption: str,
+        rows: int = 1,
+        columns: int = 1,
+        size: tuple[float, float] = (9, 3.6),
+        **grid: Any,
+    ) -> Iterator[Any]:
+        """Yield a flat array of axes to draw on. `name` is that of the PDF."""
+        with matplotlib.rc_context(_STYLE):
+            figure = Figure(size, dpi=_DPI, layout="constrained")
+            yield figure.subplots(rows, columns, squeeze=False, **grid).ravel()
+            if self._simulated:
+                figure.suptitle("simulated", x=0.995, ha="right", fontsize=8, color=COLOURS[3])
+            png, pdf = io.BytesIO(), io.BytesIO()
+            figure.savefig(png, format="png")
+            if self._with_pdfs:
+                figure.set_layout_engine(None)  # it is laid out already
+                figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+                self._pdfs[name] = pdf.getvalue()
+        self._add(
+            "figure",
+            caption=caption,
+            width=round(size[0] * _CSS_DPI),
+            png=base64.b64encode(png.getvalue()).decode(),
+        )
+
+    def write(self, path: Path) -> None:
+        """Write the page, and any PDFs into a folder `figures` beside it."""
+        source = Path(__file__).with_name("page.html.j2").read_text(encoding="utf-8")
+        template = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(source)
+        path.write_text(
+            template.render(title=self._title, simulated=self._simulated, blocks=self._blocks),
+            encoding="utf-8",
+        )
+        for name, pdf in self._pdfs.items():
+            (path.parent / "figures").mkdir(exist_ok=True)
+            (path.parent / "figures" / f"{name}.pdf").write_bytes(pdf)
+
+    def _add(self, kind: str, **contents: Any) -> None:
+        self._blocks.append(
+            {"kind": kind, "number": 1 + sum(block["kind"] == kind for block in self._blocks), **contents}
+        )
+
+
+def literal(text: object) -> str:
+    """Users' text for a figure, where Matplotlib would read a $ as the start of a formula."""
+    return str(text).replace("$", r"\$")

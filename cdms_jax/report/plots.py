@@ -1,0 +1,111 @@
+"""Panels that several pages draw."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cdms_jax.report.page import COLOURS, PART_COLOURS, literal
+
+_MOST_POINTS = 8000
+
+
+def against_truth(axis: Any, true: np.ndarray, predicted: np.ndarray, held: np.ndarray, name: str) -> None:
+    step = 1 + len(true) // _MOST_POINTS
+    true, predicted, held = true[::step], predicted[::step], held[::step]
+    across = true + np.random.default_rng(0).uniform(-0.006, 0.006, len(true)) * np.ptp(true)
+    for rows, part, label in ((~held, "train", "model-learning"), (held, "held_out", "held-out")):
+        if rows.any():
+            axis.plot(
+                across[rows],
+                predicted[rows],
+                ".",
+                ms=2,
+                alpha=0.3,
+                mew=0,
+                color=PART_COLOURS[part],
+                rasterized=True,
+            )
+            axis.plot([], [], "o", color=PART_COLOURS[part], label=label)
+    ends, margin = np.array([true.min(), true.max()]), 0.25 * np.ptp(true)
+    axis.plot(ends, ends, color="black", lw=0.8)
+    axis.set(
+        xlabel=f"true {name} (mm)", ylabel=f"predicted {name} (mm)", ylim=(ends[0] - margin, ends[1] + margin)
+    )
+    axis.legend(loc="upper left")
+
+
+def residuals_by_position(axis: Any, positions: list[dict[str, Any]], name: str) -> None:
+    table = pd.DataFrame(positions)
+    kinds = (
+        (~table["held_out"], "model-learning", COLOURS[0], "o"),
+        (table["held_out"] & ~table["extrapolation"], "held-out", COLOURS[3], "s"),
+        (table["extrapolation"], "held-out, extrapolation", COLOURS[4], "^"),
+    )
+    for rows, label, colour, marker in kinds:
+        if rows.any():
+            where, bias, spread = (
+                np.ravel(table.loc[rows, key].tolist()).astype(float)
+                for key in ("position_mm", "bias_mm", "spread_mm")
+            )
+            axis.errorbar(where, bias, spread, fmt=marker, ms=4, capsize=2, color=colour, label=label)
+    axis.axhline(0, color="black", lw=0.8)
+    axis.set(xlabel=f"true {name} (mm)", ylabel="predicted − true (mm)")
+    axis.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, columnspacing=0.8, handletextpad=0.1)
+
+
+def learning_curves(axis: Any, history: dict[str, np.ndarray]) -> None:
+    for part, label in (("train", "training, with dropout"), ("validation", "validation")):
+        curves = pd.DataFrame(history[part]).quantile([0.16, 0.5, 0.84]).to_numpy()
+        epochs = 1 + np.arange(curves.shape[1])
+        axis.plot(epochs, curves[1], color=PART_COLOURS[part], lw=1, label=label)
+        axis.fill_between(epochs, curves[0], curves[2], color=PART_COLOURS[part], alpha=0.25, lw=0)
+    axis.set(xlabel="epoch", ylabel="RMSE (mm)")
+    logarithmic(axis)
+
+
+def logarithmic(axis: Any) -> None:
+    """A logarithmic y axis with plain numbers on it."""
+    from matplotlib import ticker
+
+    axis.set_yscale("log")
+    low, high = axis.get_ylim()
+    steps = (1, 1.5, 2, 3, 5, 7) if high < 8 * low else (1, 2, 5) if high < 300 * low else (1,)
+    axis.yaxis.set(
+        major_locator=ticker.LogLocator(subs=steps),
+        major_formatter="{x:g}",
+        minor_locator=ticker.NullLocator(),
+    )
+
+
+def coefficients(axis: Any, names: Sequence[str], weights: np.ndarray, *, labelled: bool = True) -> None:
+    """`weights` is (seed, feature)."""
+    low, middle, high = np.quantile(weights, (0.16, 0.5, 0.84), axis=0)
+    places = np.arange(len(names))
+    axis.bar(places, middle, yerr=(middle - low, high - middle), color=COLOURS[0], error_kw={"lw": 0.6})
+    step = 1 + len(names) // 100
+    axis.set_xticks(
+        places[::step],
+        [literal(name) if labelled else "" for name in names[::step]],
+        rotation=90,
+        fontsize=6.5 if len(names) > 30 else 9,
+    )
+    axis.set(ylabel="mm for each σ", xlim=(-1, len(names)))
+
+
+def spreads(axis: Any, labels: Sequence[str], groups: dict[str, list[Any]]) -> None:
+    """For each label, a row of boxes: one for each part, over its seeds."""
+    for index, (part, values) in enumerate(groups.items()):
+        samples = [[value for value in seeds if value is not None and np.isfinite(value)] for seeds in values]
+        rows = np.arange(len(labels)) + (index - (len(groups) - 1) / 2) * 0.7 / len(groups)
+        low, first, middle, third, high = np.array(
+            [np.quantile(one or [np.nan], (0, 0.25, 0.5, 0.75, 1)) for one in samples]
+        ).T
+        colour = PART_COLOURS[part]
+        axis.hlines(rows, low, high, color=colour, lw=0.8)
+        axis.hlines(rows, first, third, color=colour, lw=4)
+        axis.plot(middle, rows, "osD"[index], color=colour, mfc="white", ms=4, label=part.replace("_", "-"))
+    axis.set_yticks(range(len(labels)), [literal(label) for label in labels])
+    axis.set(xlabel="RMSE (mm)", ylim=(len(labels) - 0.4, -0.6))
+    axis.grid(axis="x", color="#e8e8e8")

@@ -1,0 +1,190 @@
+"""The page of one trained model."""
+
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+import yaml
+
+from cdms_jax import features
+from cdms_jax.errors import listed
+from cdms_jax.models import formula
+from cdms_jax.report import plots
+from cdms_jax.report.cells import rmse_table
+from cdms_jax.report.page import COLOURS, Page
+from cdms_jax.studies.predictor import Predictor
+from cdms_jax.studies.splits import label
+
+
+class Trained(Protocol):
+    predictor: Predictor
+    history: dict[str, np.ndarray]
+    settings: dict[str, Any]
+    metrics: dict[str, Any]
+    provenance: dict[str, Any]
+
+    @property
+    def predictions(self) -> pd.DataFrame: ...
+
+
+def run_page(run: Trained) -> Page:
+    page = Page(f"Position model: {run.settings['model']['kind']}", simulated=run.metrics["simulated"])
+    page.heading("Errors")
+    page.text(what_it_saw(run))
+    page.table(rmse_table(run.metrics))
+    add_positions(page, run)
+    _add_model(page, run)
+    page.heading("Record")
+    page.code("Settings", yaml.safe_dump(run.settings, sort_keys=False))
+    page.code("Inputs, device and versions", yaml.safe_dump(run.provenance, sort_keys=False))
+    return page
+
+
+def what_it_saw(run: Trained) -> str:
+    metrics, positions = run.metrics, run.metrics["positions"]
+    held = [label(one["position_mm"]) for one in positions if one["held_out"]]
+    text = (
+        f"{metrics['events']:,} events at {len(positions)} positions, {len(run.predictor.names)} features. "
+    )
+    if held:
+        text += (
+            "Each position was held out in turn. "
+            if len(held) == len(positions)
+            else f"Held out: {listed(held)} mm. "
+        )
+    if len(metrics["model_saw_mm"]) < len(positions):
+        text += f"The saved model saw the other {len(metrics['model_saw_mm'])} positions only."
+    else:
+        text += "The saved model saw all positions" + (
+            "; the held-out figures come from fits that did not." if held else "."
+        )
+    if left_out := metrics["rows_left_out"]:
+        text += f" Rows left out: {listed((f'{count} {reason}' for reason, count in left_out.items()), 12)}."
+    return text + (
+        f" Diverged and left out: seed {listed(metrics['diverged_seeds'])}."
+        if metrics["diverged_seeds"]
+        else ""
+    )
+
+
+def add_positions(page: Page, run: Trained) -> None:
+    targets, positions = run.predictor.targets, run.metrics["positions"]
+    events = run.predictions.dropna(subset=[f"{targets[0]}_pred"])
+    held, within = (events["split"] == "held_out").to_numpy(), run.metrics["held_out_within_sigma"]
+    if held.any():
+        page.text(
+            f"{within['1']:.0%} of held-out events lie within one σ of the truth and {within['2']:.0%} within two; a Gaussian has 68% and 95%."
+        )
+    single = len(targets) == 1
+    caption = (
+        "Events on the line are placed rightly; they are spread a little sideways to show their density."
+    )
+    caption += " Right: each position's bias, with its events' spread as a bar." if single else ""
+    with page.figure("predicted_against_true", caption, 1, max(2, len(targets)), (9.6, 4)) as axes:
+        for axis, name in zip(axes, targets, strict=False):
+            plots.against_truth(axis, events[name].to_numpy(), events[f"{name}_pred"].to_numpy(), held, name)
+        if single:
+            plots.residuals_by_position(axes[1], positions, targets[0])
+    if not single:
+        _add_residual_map(page, pd.DataFrame(positions), targets)
+    rows = [
+        {
+            f"{', '.join(targets)} (mm)": label(one["position_mm"]),
+            "events": one["events"],
+            "role": "held-out, extrapolation"
+            if one["extrapolation"]
+            else "held-out"
+            if one["held_out"]
+            else "model-learning",
+            **{
+                f"{name} {key} (mm)": one[f"{key}_mm"][index]
+                for index, name in enumerate(targets)
+                for key in ("bias", "spread")
+            },
+            "RMSE (mm)": one["rmse_mm"],
+        }
+        for one in positions
+    ]
+    page.table(pd.DataFrame(rows))
+
+
+def _add_residual_map(page: Page, table: pd.DataFrame, targets: tuple[str, ...]) -> None:
+    where, bias = (np.array(table[key].tolist(), float)[:, :2].T for key in ("position_mm", "bias_mm"))
+    stretch = max(1, round(0.06 * np.ptp(where) / max(np.nanquantile(np.hypot(*bias), 0.9), 1e-3)))
+    caption = f"Residual map. Each arrow is a position's mean error, drawn {stretch} times too long. Squares were held out."
+    with page.figure("residual_map", caption, size=(6.4, 5.4)) as (axis,):
+        rmse, held = table["rmse_mm"].to_numpy(float), table["held_out"].to_numpy()
+        for rows, marker in ((~held, "o"), (held, "s")):
+            dots = axis.scatter(
+                *where[:, rows],
+                c=rmse[rows],
+                s=90,
+                marker=marker,
+                cmap="cividis",
+                vmin=0,
+                vmax=np.nanmax(rmse),
+            )
+        axis.quiver(
+            *where, *(stretch * bias), angles="xy", scale_units="xy", scale=1, width=0.005, color=COLOURS[3]
+        )
+        axis.set(xlabel=f"{targets[0]} (mm)", ylabel=f"{targets[1]} (mm)")
+        axis.set_aspect("equal", adjustable="datalim")
+        axis.figure.colorbar(dots, label="RMSE (mm)")
+
+
+def _add_model(page: Page, run: Trained) -> None:
+    params, names = run.predictor.params, run.predictor.names
+    page.heading("Model")
+    if "weights" in params:
+        caption = f"Weights of the standardised features for {run.predictor.targets[0]}: the seeds' median, and their central 68%."
+        with page.figure("coefficients", caption, size=(9.6, 3.2)) as (axis,):
+            plots.coefficients(axis, names, params["weights"][..., 0])
+    elif "best_epoch" in run.history:
+        caption = f"Learning curves: the seeds' median, and their central 68%. The median best epoch is {1 + np.median(run.history['best_epoch']):.0f}."
+        with page.figure("learning_curves", caption, size=(6, 3.4)) as (axis,):
+            plots.learning_curves(axis, run.history)
+            axis.legend()
+    elif "codes" in params:
+        page.text("The first seed's Pareto front. Times are in µs and the position in mm.")
+        page.table(pareto_front(run))
+    elif "members" in params:
+        from cdms_jax.models.blend import MEMBERS
+
+        weights, errors = params["weight"].mean(axis=0), np.sqrt(params["error"].sum(axis=2).mean(axis=0))
+        page.table(
+            pd.DataFrame(
+                {
+                    "member": MEMBERS[: len(weights)],
+                    "weight": weights,
+                    "RMSE at left-out training positions (mm)": errors,
+                }
+            )
+        )
+    else:
+        page.bullets(sinh_text(run, index) for index in range(len(run.predictor.targets)))
+
+
+def sinh_text(run: Trained, target: int = 0) -> str:
+    a, b, c, d = (run.predictor.params[name][0, target] for name in "abcd")
+    scale, unit = (1e6, " in µs") if features.is_time(run.predictor.names[0]) else (1, "")
+    curve = f"{a:.4g} sinh({b / scale:.4g} (t − {c * scale:.4g})) + {d:.4g}".replace("+ -", "− ").replace(
+        "− -", "+ "
+    )
+    return f"{run.predictor.targets[target]} = {curve} mm, with t = {' − '.join(run.predictor.names)}{unit}."
+
+
+def pareto_front(run: Trained) -> pd.DataFrame:
+    front = {name: values[0] for name, values in run.history.items()}
+    rows = [
+        {
+            "chosen": "✓" if row == front["chosen"] else "",
+            "length": np.count_nonzero(front["codes"][row]),
+            "validation RMSE (mm)": float(front["rmse"][row]),
+            "formula": formula.as_text(
+                formula.Program(*(front[name][row] for name in formula.Program._fields)),
+                list(run.predictor.names),
+            ),
+        }
+        for row in np.flatnonzero(np.isfinite(front["rmse"]))
+    ]
+    return pd.DataFrame(rows)

@@ -1,0 +1,1 @@
+"""From table to table: derived columns, physics checks, gain correction and cuts."""

@@ -1,0 +1,41 @@
+"""The energy scale, from the source's x-ray lines."""
+
+import numpy as np
+
+_STEP = 0.002  # in the logarithm of the amplitude
+_FEWEST_EVENTS = 5
+
+
+def find_scale(total: np.ndarray, lines_kev: tuple[float, ...], window: float) -> float:
+    """The amplitude for each keV that puts a peak in every line's window, or NaN if none does.
+
+    `window` is each line's half width, as a share of its energy.
+    """
+    logs, lines = np.sort(np.log(total[total > 0])), np.log(lines_kev)
+    if len(logs) < _FEWEST_EVENTS * len(lines):
+        return np.nan
+    low, high = np.quantile(logs, (0.005, 0.995))
+    scales = np.arange(low - lines.max(), high - lines.min() + _STEP, _STEP)
+
+    def counts(half_width: float) -> np.ndarray:
+        centres = scales[:, None] + lines
+        return np.searchsorted(logs, centres + half_width) - np.searchsorted(logs, centres - half_width)
+
+    # A flat spectrum has half of a window's events in its middle half; a peak has more.
+    middle, whole = counts(window / 2), counts(window)
+    best = np.log1p(middle).sum(axis=1).argmax()
+    excess = (2 * middle[best].sum() - whole[best].sum()) / np.sqrt(max(whole[best].sum(), 1))
+    if middle[best].min() < max(_FEWEST_EVENTS, middle[best].max() / 10) or excess < 3:
+        return np.nan
+    offsets = offset_from_lines(np.exp(logs - scales[best]), lines_kev)
+    return float(np.exp(scales[best]) * (1 + np.median(offsets[np.abs(offsets) < window])))
+
+
+def nearest_line(energy: np.ndarray, lines_kev: tuple[float, ...]) -> np.ndarray:
+    lines = np.array(lines_kev)
+    return lines[np.abs(energy[:, None] / lines - 1).argmin(axis=1)]
+
+
+def offset_from_lines(energy: np.ndarray, lines_kev: tuple[float, ...]) -> np.ndarray:
+    """Each energy over its nearest line's, less one."""
+    return energy / nearest_line(energy, lines_kev) - 1

@@ -1,0 +1,33 @@
+"""The columns `flags` and `cuts`: reasons joined by |, and empty for a good row."""
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float
+
+from cdms_jax.selection.physics import impossible_rows
+
+
+def marks_in(table: pd.DataFrame, name: str) -> np.ndarray:
+    """A new array of a column's text. A column that other programs read back as NaN is empty."""
+    marks = np.full(len(table), "", object)
+    if name in table:
+        column = table[name]
+        marked = (column.notna() & ~column.isin(("", 0))).to_numpy()
+        marks[marked] = column[marked].astype(str).str.strip().to_numpy()
+    return marks
+
+
+def add(marks: np.ndarray, rows: Bool[np.ndarray, " event"], reason: str) -> None:
+    if rows.any():
+        marks[rows] = np.where(marks[rows] == "", reason, marks[rows] + f"|{reason}")
+
+
+def row_flags(
+    table: pd.DataFrame, x: Float[np.ndarray, "event feature"], reference: str | None
+) -> np.ndarray:
+    """Why each row cannot be used: its extraction's flags, or else what is wrong with its numbers."""
+    flags = marks_in(table, "flags")
+    unflagged, finite = flags == "", np.isfinite(x).all(axis=1)
+    add(flags, unflagged & ~finite, "missing_value")
+    add(flags, unflagged & finite & impossible_rows(table, reference), "out_of_order")
+    return flags

@@ -1,0 +1,1 @@
+"""Splits, evaluation, saved models and the paper's analyses. Nothing here draws."""

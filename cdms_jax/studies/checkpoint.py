@@ -1,0 +1,109 @@
+"""A run folder's model: arrays in an Orbax checkpoint, and the rest in JSON. Opening it runs no code from it."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from cdms_jax.errors import CdmsError, blame, require
+from cdms_jax.models import build_model, model_settings
+from cdms_jax.studies.predictor import Novelty, Predictor
+
+FORMAT_VERSION = 1
+_DESCRIPTION, _ARRAYS = Path("model", "model.json"), Path("model", "arrays")
+
+
+def save(folder: Path, predictor: Predictor, history: dict[str, np.ndarray]) -> None:
+    arrays = {
+        "params": predictor.params,
+        "sigma_scale": predictor.sigma_scale,
+        "novelty": predictor.novelty._asdict(),
+    }
+    arrays |= {"history": history} if history else {}
+    description = {
+        "format_version": FORMAT_VERSION,
+        "model": model_settings(predictor.model),
+        "features": predictor.names,
+        "reference_channel": predictor.reference,
+        "targets": predictor.targets,
+        "record": predictor.record,
+    }
+    (folder / _DESCRIPTION).parent.mkdir()
+    with _checkpointer() as checkpointer:
+        try:
+            checkpointer.save((folder / _ARRAYS).resolve(), arrays)
+        except ValueError as error:  # TensorStore's form of a full disk
+            raise OSError(str(error).partition("\n")[0][:200]) from error
+    description["sha256"] = _digest(description, arrays)
+    (folder / _DESCRIPTION).write_text(json.dumps(description, indent=1), encoding="utf-8")
+
+
+def load(folder: Path) -> tuple[Predictor, dict[str, np.ndarray]]:
+    description = read_description(folder)
+    damaged = CdmsError(
+        f"{folder}: its model is damaged or incomplete. Copy the run folder again, or train again."
+    )
+    with _checkpointer() as checkpointer:
+        try:
+            arrays = checkpointer.restore((folder / _ARRAYS).resolve())
+        except Exception as error:  # Orbax has no error type of its own
+            raise damaged from error
+    if description.pop("sha256", None) != _digest(description, arrays):
+        raise damaged
+    with blame(folder, KeyError, TypeError):
+        predictor = Predictor(
+            build_model(description["model"]),
+            tuple(description["features"]),
+            description["reference_channel"],
+            tuple(description["targets"]),
+            arrays["params"],
+            arrays["sigma_scale"],
+            Novelty(**arrays["novelty"]),
+            description["record"],
+        )
+    return predictor, arrays.get("history", {})
+
+
+def read_description(folder: Path) -> dict[str, Any]:
+    require(folder.is_dir(), f"{folder}: no such folder.")
+    require(
+        (folder / _DESCRIPTION).is_file(),
+        f"{folder}: is no run folder, as it lacks {_DESCRIPTION}. For a sweep, name one of its runs.",
+    )
+    try:
+        description = json.loads((folder / _DESCRIPTION).read_bytes())
+        version = description["format_version"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise CdmsError(f"{folder}: its {_DESCRIPTION} is damaged.") from error
+    require(
+        version == FORMAT_VERSION,
+        f"{folder}: has format version {version}, and this release reads {FORMAT_VERSION}. Upgrade cdms_jax.",
+    )
+    return description
+
+
+@contextmanager
+def _checkpointer() -> Iterator[Any]:
+    import orbax.checkpoint
+
+    logger = logging.getLogger("absl")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        with orbax.checkpoint.PyTreeCheckpointer() as checkpointer:
+            yield checkpointer
+    finally:
+        logger.setLevel(level)
+
+
+def _digest(description: dict[str, Any], arrays: Any) -> str:
+    digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
+    for leaf in jax.tree.leaves(arrays):
+        digest.update(np.ascontiguousarray(leaf).tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,136 @@
+"""`predict`: positions for tables or raw traces."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cdms_jax import features, progress
+from cdms_jax.errors import blame, require
+from cdms_jax.extraction import job
+from cdms_jax.extraction.source import ExtractSettings, Input
+from cdms_jax.io import record
+from cdms_jax.io.journal import Journal, Notebook, journal_for
+from cdms_jax.io.paths import require_distinct
+from cdms_jax.io.root_tree import holds_traces
+from cdms_jax.io.tables.read import TableSettings, read_chunks, read_record, tidy_frame
+from cdms_jax.io.tables.write import check_table_output, write_table
+from cdms_jax.io.traces import is_trace_file
+from cdms_jax.selection import marks, stored
+from cdms_jax.selection.physics import require_physical
+from cdms_jax.settings import plain
+from cdms_jax.studies.predictor import Predictor
+from cdms_jax.workflows.extract import as_inputs
+
+
+def predict(predictor: Predictor, data: Any, settings: ExtractSettings) -> pd.DataFrame:
+    if not isinstance(data, pd.DataFrame):
+        return pd.concat(
+            _pieces(predictor, as_inputs(data), settings, TableSettings(), Notebook()), ignore_index=True
+        )
+    with blame("The table"):
+        require(len(data), "has no rows.")
+        return next(_of_table(predictor, [tidy_frame(data)], record.of(data)))
+
+
+def predict_to_file(
+    predictor: Predictor,
+    files: Sequence[Path],
+    output: Path,
+    settings: ExtractSettings,
+    reading: TableSettings,
+    *,
+    overwrite: bool = False,
+) -> int:
+    """Predict in bounded memory, and return the number of rows."""
+    check_table_output(output, overwrite=overwrite, inputs=files)
+    with journal_for(output, plain(settings)) as journal:
+        return write_table(_pieces(predictor, files, settings, reading, journal), output, overwrite=overwrite)
+
+
+def _pieces(
+    predictor: Predictor,
+    inputs: Sequence[Input],
+    settings: ExtractSettings,
+    reading: TableSettings,
+    journal: Journal,
+) -> Iterator[pd.DataFrame]:
+    require_distinct([item for item in inputs if isinstance(item, Path)])
+    for item in inputs:
+        name, rows = str(item) if isinstance(item, Path) else "traces", 0
+        with blame(name), progress.task(f"Predicting {name[-40:]}", None) as advance:
+            if isinstance(item, Path) and not _is_traces(item, settings, reading):
+                results = _of_table(predictor, read_chunks(item, reading), read_record(item))
+            else:
+                results = (
+                    _marked(predictor, piece)
+                    for piece in _extraction(predictor, item, settings).pieces(journal)
+                )
+            for result in results:
+                if not {"event", "Row"} & set(result):
+                    result.insert(0, "event", rows + np.arange(len(result)))
+                if len(inputs) > 1 and "file" not in result:
+                    result.insert(0, "file", name)
+                rows += len(result)
+                advance(len(result))
+                yield result
+
+
+def _is_traces(path: Path, settings: ExtractSettings, reading: TableSettings) -> bool:
+    if path.suffix.lower() != ".root":
+        return is_trace_file(path)
+    with blame(path, OSError, ValueError):
+        return holds_traces(path, reading.tree or settings.traces.dataset)
+
+
+def _extraction(predictor: Predictor, item: Input, settings: ExtractSettings) -> job.Extraction:
+    calibrated = "calibration" in predictor.record
+    require(
+        calibrated or not features.uses_calibration(predictor.names),
+        "holds raw traces, but the model uses amplitudes whose templates it does not have. Train with features=timing.",
+    )
+    channels = features.channels_of(
+        [*predictor.names, *([features.column(predictor.reference, "r20")] if predictor.reference else [])]
+    )
+    require(channels, "holds raw traces, but the model was trained on columns that extraction does not make.")
+    amplitudes = calibrated and (
+        features.uses_calibration(predictor.names) or "selection" in predictor.record
+    )
+    return job.plan([item], replace(settings, amplitudes=amplitudes), predictor.record, channels)
+
+
+def _of_table(
+    predictor: Predictor, chunks: Iterable[pd.DataFrame], theirs: dict[str, Any]
+) -> Iterator[pd.DataFrame]:
+    ours = predictor.record
+    alike = "calibration" not in theirs or theirs["calibration"] == ours.get("calibration")
+    again = "Extract its traces again with --calibration RUN_DIR, or give the traces themselves."
+    require(
+        record.measured_alike(ours, theirs),
+        f"was extracted with another low-pass filter than the model's data. {again}",
+    )
+    require(
+        (alike and not theirs.get("mixed_calibration")) or not features.uses_calibration(predictor.names),
+        f"its amplitudes come from other templates than the model's. {again}",
+    )
+    chunks = iter(chunks)
+    first = next(chunks)
+    require_physical(first, predictor.reference)
+    for chunk in itertools.chain([first], chunks):
+        yield _marked(predictor, chunk) if alike else predictor.predict(chunk)
+
+
+def _marked(predictor: Predictor, table: pd.DataFrame) -> pd.DataFrame:
+    """Predictions, flagged where they fail the training data's cuts. Those keep their positions."""
+    if not (selection := predictor.record.get("selection")):
+        return predictor.predict(table)
+    table = stored.with_gains(table, selection)
+    result = predictor.predict(table)
+    flags = marks.marks_in(result, "flags")
+    for name, failed in stored.failures(table, selection).items():
+        marks.add(flags, failed, f"cut:{name}")
+    return result.assign(flags=flags)

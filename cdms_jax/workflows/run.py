@@ -1,0 +1,98 @@
+"""A trained model with its evaluation, in memory and as a run folder."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import yaml
+
+from cdms_jax.errors import blame
+from cdms_jax.io.output import staged
+from cdms_jax.io.paths import PathLike, as_path
+from cdms_jax.io.tables.read import read_table
+from cdms_jax.io.tables.write import write_table
+from cdms_jax.studies import checkpoint
+from cdms_jax.studies.fiducial import fiducial_curve
+from cdms_jax.studies.predictor import Predictor
+from cdms_jax.workflows import predict
+from cdms_jax.workflows.extract import extract_settings
+
+MARKER = "metrics.json"
+
+
+@dataclass(eq=False, repr=False)
+class Run:
+    predictor: Predictor
+    history: dict[str, np.ndarray]  # learning curves and the like, for each of the predictor's seeds
+    settings: dict[str, Any]
+    metrics: dict[str, Any]  # as in metrics.json
+    provenance: dict[str, Any]
+    _predictions: pd.DataFrame | Path
+
+    def __repr__(self) -> str:
+        return f"Run({self.settings['model']['kind']}, {len(self.predictor.names)} features, {self.settings['seeds']} seeds)"
+
+    @property
+    def predictions(self) -> pd.DataFrame:
+        """The training table's rows, each predicted by a fit that did not see it if `split` is held_out."""
+        if isinstance(self._predictions, Path):
+            self._predictions = read_table(self._predictions)
+        return self._predictions
+
+    def predict(
+        self,
+        data: Any,
+        *,
+        sample_rate_hz: float | None = None,
+        channels: str | Iterable[str] | None = None,
+        pretrigger_samples: int | None = None,
+        detector: str | Mapping[str, Any] | None = None,
+        reading: Mapping[str, Any] | None = None,
+    ) -> pd.DataFrame:
+        """Positions for a table, an array of traces, or files of either. Traces are measured as in training."""
+        settings = extract_settings(detector, channels, sample_rate_hz, pretrigger_samples, traces=reading)
+        return predict.predict(self.predictor, data, settings)
+
+    def fiducial(self, radius_mm: float) -> pd.DataFrame:
+        """For each cut near the radius, the shares of inner events kept and outer events leaking in."""
+        return fiducial_curve(self.predictions, radius_mm)
+
+    def save(self, folder: PathLike, *, overwrite: bool = False) -> Path:
+        """Write the run folder, whole or not at all."""
+        path, predictions = as_path(folder), self.predictions
+        with staged(path, overwrite=overwrite, marker=MARKER) as draft:
+            from cdms_jax.report.run import run_page
+
+            checkpoint.save(draft, self.predictor, self.history)
+            write_table(predictions, draft / "predictions.csv")
+            (draft / "settings.yaml").write_text(
+                yaml.safe_dump(self.settings, sort_keys=False), encoding="utf-8"
+            )
+            for name, contents in (("provenance.json", self.provenance), (MARKER, self.metrics)):
+                (draft / name).write_text(json.dumps(contents, indent=1), encoding="utf-8")
+            run_page(self).write(draft / "report.html")
+        return path
+
+
+def load(folder: PathLike) -> Run:
+    """Open a run folder. Nothing in it is run as code."""
+    path = as_path(folder)
+    return Run(*checkpoint.load(path), *read_summary(path), path.resolve() / "predictions.csv")
+
+
+def read_summary(folder: Path) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """A run's settings, metrics and provenance."""
+
+    def read(name: str, parse: Any) -> dict[str, Any]:
+        with blame(folder / name, OSError, ValueError, TypeError, yaml.YAMLError):
+            return dict(parse((folder / name).read_bytes()))
+
+    return (
+        read("settings.yaml", yaml.safe_load),
+        read(MARKER, json.loads),
+        read("provenance.json", json.loads),
+    )

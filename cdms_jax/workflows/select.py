@@ -1,0 +1,56 @@
+"""`select`: correct the gain, and mark the events that are not clean source events."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from cdms_jax.errors import blame, listed
+from cdms_jax.io import record
+from cdms_jax.io.output import check_free, staged
+from cdms_jax.io.tables.read import TableSettings, read_table, tidy_frame
+from cdms_jax.io.tables.write import check_table_output, write_table
+from cdms_jax.selection.cuts import Selection, SelectSettings, select_events
+from cdms_jax.settings import build
+
+
+def select(table: pd.DataFrame, **settings: Any) -> pd.DataFrame:
+    """A copy of the table with corrected amplitudes and the columns `cuts`, `energy` and `P?gain`.
+
+    No row is dropped: `train` leaves out those with a mark. The settings are those of `cdms select`.
+    """
+    return selection_of(table, build(SelectSettings, settings), "The table").table
+
+
+def selection_of(table: pd.DataFrame, settings: SelectSettings, name: str) -> Selection:
+    with blame(name):
+        selection = select_events(tidy_frame(table), settings)
+    selection.table.attrs = record.as_attrs(record.of(table) | {"selection": selection.record})
+    return selection
+
+
+def select_to_file(
+    files: Sequence[Path],
+    output: Path,
+    settings: SelectSettings,
+    reading: TableSettings,
+    *,
+    overwrite: bool = False,
+) -> tuple[Selection, Path]:
+    """Write the table, and beside it a page with the cut flow and a plot for each cut."""
+    from cdms_jax.report.page import Page
+    from cdms_jax.report.selection import add_selection
+
+    report = output.with_name(f"{output.name}.html")
+    check_table_output(output, overwrite=overwrite, inputs=files)
+    check_free(report, overwrite=overwrite, inputs=files)
+    selection = selection_of(read_table(files, **vars(reading)), settings, listed(files, 3))
+    page = Page(
+        f"Selection of {listed(files, 3)}", simulated="simulated" in record.of(selection.table), pdfs=False
+    )
+    add_selection(page, selection, settings)
+    with staged(report, overwrite=overwrite) as draft:
+        page.write(draft)
+        write_table(selection.table, output, overwrite=overwrite)
+    return selection, report

@@ -1,0 +1,7 @@
+# @package _global_
+# One run: DNN-2, stopped when validation no longer improves.
+defaults:
+  - override /model: dnn2
+features: reduced
+trainer:
+  patience: 25

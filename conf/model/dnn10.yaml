@@ -1,0 +1,3 @@
+# The paper's DNN-10.
+kind: mlp
+depth: 10

@@ -1,0 +1,3 @@
+# The paper's DNN-2.
+kind: mlp
+depth: 2

@@ -1,0 +1,3 @@
+# The paper's DNN-5.
+kind: mlp
+depth: 5

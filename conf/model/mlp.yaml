@@ -1,0 +1,2 @@
+# A multilayer perceptron.
+kind: mlp

@@ -1,0 +1,2 @@
+# Ordinary least squares.
+kind: ols

@@ -1,0 +1,2 @@
+# Least squares after pruning by variance inflation factor.
+kind: pruned

@@ -1,0 +1,2 @@
+# Least squares with a penalty on the squared weights.
+kind: ridge

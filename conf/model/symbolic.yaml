@@ -1,0 +1,2 @@
+# Symbolic regression. Needs the extra 'symbolic'.
+kind: symbolic

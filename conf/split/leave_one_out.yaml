@@ -1,0 +1,2 @@
+# Keep each position out in turn.
+kind: leave_one_out
