@@ -1,6 +1,4 @@
-import sys
-
-from cdms_jax.cli.main import main
+from cdms_jax.cli.main import run
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run()

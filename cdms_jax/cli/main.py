@@ -1,6 +1,7 @@
 """The `cdms` command. Nothing slow is imported until a command runs."""
 
 import argparse
+import gc
 import importlib
 import re
 import sys
@@ -18,6 +19,14 @@ _OVERRIDE = re.compile(r"[+~]{0,2}[\w./@]+=|~\w[\w.]*$")
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message}. See {self.prog} --help.\n")
+
+
+def run() -> NoReturn:
+    """The entry point. Most of a short command is imports, during which collecting garbage is wasted."""
+    gc.set_threshold(200_000, 20, 20)
+    code = main()
+    gc.freeze()  # spares the interpreter a last walk over all that JAX loaded
+    sys.exit(code)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

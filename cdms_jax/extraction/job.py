@@ -88,7 +88,7 @@ class Extraction:
             yield pd.DataFrame(head | pulses)
         _log.info(
             "%s: %d events; flagged: %s.",
-            source.name,
+            Path(source.name).name,
             events,
             listed((f"{n} {name}" for name, n in reasons.most_common()), 12) or "none",
         )

@@ -61,7 +61,11 @@ def staged(path: Path, *, overwrite: bool = False, marker: str | None = None) ->
 
 
 def _replace_folder(draft: Path, target: Path) -> None:
-    if target == Path.cwd() and not any(target.iterdir()):  # renaming would strand the user's shell
+    if target == Path.cwd():  # renaming would strand the user's shell
+        require(
+            not any(target.iterdir()),
+            f"{target}: cannot be replaced from inside. Run the command from another folder.",
+        )
         for entry in draft.iterdir():
             entry.rename(target / entry.name)
         return
@@ -72,6 +76,9 @@ def _replace_folder(draft: Path, target: Path) -> None:
     except BaseException:
         retired.rename(target)
         raise
+    for entry in retired.iterdir():  # whatever the user keeps beside the result
+        if not os.path.lexists(target / entry.name):
+            entry.rename(target / entry.name)
     shutil.rmtree(retired)
 
 

@@ -11,7 +11,8 @@ from jaxtyping import Array, Float
 
 from cdms_jax.errors import require
 from cdms_jax.io.journal import Journal
-from cdms_jax.models import draws, trainer as loop
+from cdms_jax.models import draws
+from cdms_jax.models import trainer as loop
 from cdms_jax.models.base import Estimate, Fit, Model, Params, Trainer
 from cdms_jax.models.data import TrainingData
 from cdms_jax.runtime import matmul

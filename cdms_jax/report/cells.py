@@ -6,14 +6,15 @@ import numpy as np
 import pandas as pd
 
 from cdms_jax.studies.metrics import median
-
-PART_NAMES = {"train": "training", "validation": "validation", "held_out": "held-out"}
+from cdms_jax.studies.training import PART_NAMES
 
 
 def as_text(table: pd.DataFrame) -> tuple[list[str], list[list[str]], list[bool]]:
     """The header, the rows, and which columns are numbers."""
 
     def cell(value: Any) -> str:
+        if isinstance(value, float) and value.is_integer():
+            return f"{value:.0f}"
         if isinstance(value, float):
             return "" if np.isnan(value) else f"{value:.3f}" if 0.01 <= abs(value) < 1e4 else f"{value:.3g}"
         return "" if value is None else str(value)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cdms_jax.report.page import COLOURS, PART_COLOURS, literal
+from cdms_jax.studies.training import PART_NAMES
 
 _MOST_POINTS = 8000
 
@@ -105,7 +106,7 @@ def spreads(axis: Any, labels: Sequence[str], groups: dict[str, list[Any]]) -> N
         colour = PART_COLOURS[part]
         axis.hlines(rows, low, high, color=colour, lw=0.8)
         axis.hlines(rows, first, third, color=colour, lw=4)
-        axis.plot(middle, rows, "osD"[index], color=colour, mfc="white", ms=4, label=part.replace("_", "-"))
+        axis.plot(middle, rows, "osD"[index], color=colour, mfc="white", ms=4, label=PART_NAMES[part])
     axis.set_yticks(range(len(labels)), [literal(label) for label in labels])
     axis.set(xlabel="RMSE (mm)", ylim=(len(labels) - 0.4, -0.6))
     axis.grid(axis="x", color="#e8e8e8")

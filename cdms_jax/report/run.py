@@ -6,11 +6,10 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from cdms_jax import features
 from cdms_jax.errors import listed
-from cdms_jax.models import formula
 from cdms_jax.report import plots
 from cdms_jax.report.cells import rmse_table
+from cdms_jax.report.formulas import pareto_front, sinh_text
 from cdms_jax.report.page import COLOURS, Page
 from cdms_jax.studies.predictor import Predictor
 from cdms_jax.studies.splits import label
@@ -146,7 +145,7 @@ def _add_model(page: Page, run: Trained) -> None:
             axis.legend()
     elif "codes" in params:
         page.text("The first seed's Pareto front. Times are in µs and the position in mm.")
-        page.table(pareto_front(run))
+        page.table(pareto_front(run.predictor, run.history))
     elif "members" in params:
         from cdms_jax.models.blend import MEMBERS
 
@@ -161,30 +160,4 @@ def _add_model(page: Page, run: Trained) -> None:
             )
         )
     else:
-        page.bullets(sinh_text(run, index) for index in range(len(run.predictor.targets)))
-
-
-def sinh_text(run: Trained, target: int = 0) -> str:
-    a, b, c, d = (run.predictor.params[name][0, target] for name in "abcd")
-    scale, unit = (1e6, " in µs") if features.is_time(run.predictor.names[0]) else (1, "")
-    curve = f"{a:.4g} sinh({b / scale:.4g} (t − {c * scale:.4g})) + {d:.4g}".replace("+ -", "− ").replace(
-        "− -", "+ "
-    )
-    return f"{run.predictor.targets[target]} = {curve} mm, with t = {' − '.join(run.predictor.names)}{unit}."
-
-
-def pareto_front(run: Trained) -> pd.DataFrame:
-    front = {name: values[0] for name, values in run.history.items()}
-    rows = [
-        {
-            "chosen": "✓" if row == front["chosen"] else "",
-            "length": np.count_nonzero(front["codes"][row]),
-            "validation RMSE (mm)": float(front["rmse"][row]),
-            "formula": formula.as_text(
-                formula.Program(*(front[name][row] for name in formula.Program._fields)),
-                list(run.predictor.names),
-            ),
-        }
-        for row in np.flatnonzero(np.isfinite(front["rmse"]))
-    ]
-    return pd.DataFrame(rows)
+        page.bullets(sinh_text(run.predictor, index) for index in range(len(run.predictor.targets)))

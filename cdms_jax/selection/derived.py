@@ -12,6 +12,10 @@ from cdms_jax.features import CROSSINGS, REDUCED, TIME_ZERO, column
 from cdms_jax.io.tables.read import numbers_in
 
 
+class MissingColumnsError(CdmsError):
+    """A table cannot give the features asked for."""
+
+
 def live_channels(table: pd.DataFrame) -> tuple[str, ...]:
     """The channels with any value in the table."""
     return tuple(
@@ -79,5 +83,5 @@ def matrix(
         ]
         what = f"channel {listed(channels)} ({listed(absent, 3)})" if channels else f"column {listed(absent)}"
         hint = f" {suggestion(absent[0], map(str, table.columns))}" if len(absent) == 1 else ""
-        raise CdmsError(f"lacks the {what}.{hint}")
+        raise MissingColumnsError(f"lacks the {what}.{hint}")
     return result.T

@@ -93,13 +93,15 @@ def _checkpointer() -> Iterator[Any]:
     import orbax.checkpoint
 
     logger = logging.getLogger("absl")
-    level = logger.level
+    level, stand_in = logger.level, logging.NullHandler()
+    logging.root.addHandler(stand_in)  # or absl would set up logging for the whole program
     logger.setLevel(logging.CRITICAL)
     try:
         with orbax.checkpoint.PyTreeCheckpointer() as checkpointer:
             yield checkpointer
     finally:
         logger.setLevel(level)
+        logging.root.removeHandler(stand_in)
 
 
 def _digest(description: dict[str, Any], arrays: Any) -> str:

@@ -20,7 +20,8 @@ from cdms_jax.studies.dataset import Dataset
 from cdms_jax.studies.predictor import Predictor, fit_novelty
 from cdms_jax.studies.splits import Hidden, Job, Split
 
-PARTS = ("train", "validation", "held_out")
+PART_NAMES = {"train": "training", "validation": "validation", "held_out": "held-out"}
+PARTS = tuple(PART_NAMES)
 _MOST_SEEDS = 10_000
 
 _log = logging.getLogger(__name__)

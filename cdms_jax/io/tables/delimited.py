@@ -19,6 +19,7 @@ _HEADER_WITHIN_LINES = 100
 _MOST_LINE_CHARACTERS = 2**20
 _BLOCK_CHARACTERS = 2**24
 _EMPTY = re.compile(r'[\s,;"]*$')
+_WORDY = re.compile(r"[A-DF-Za-df-z]")  # more than numbers
 _COMMENT = re.compile(r'\s*"?#(?!N/A|NUM!|VALUE!|DIV/0!)')
 
 
@@ -67,7 +68,8 @@ def _find_header(head: list[str]) -> tuple[int, str]:
         fits = len(names) > 1 and any(abs(width - len(names)) <= 1 for width in widths[separator])
         return fits, sum(map(is_known, names)), not _COMMENT.match(head[number])
 
-    return max(itertools.product(range(len(head)), _SEPARATORS), key=merit)
+    wordy = [number for number, line in enumerate(head) if number == 0 or _WORDY.search(line)]
+    return max(itertools.product(wordy, _SEPARATORS), key=merit)
 
 
 def _parse(header: str, lines: Iterable[str], separator: str) -> Iterator[pa.Table]:

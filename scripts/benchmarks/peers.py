@@ -1,0 +1,91 @@
+"""Independent implementations, for the tests and the benchmarks. dspeed and QETpy are GPL, so the package never calls them."""
+
+import warnings
+
+import numpy as np
+from scipy.signal import butter, sosfiltfilt
+
+RISING = (10, 20, 30, 40, 50, 60, 70, 80, 90, 95)
+FALLING = (95, 90, 80, 40, 20)
+
+
+def levelled(traces, trigger=500, rate=1.25e6):
+    result = traces - traces[..., 8 : trigger - round(80e-6 * rate)].mean(axis=-1, keepdims=True)
+    result[..., :8] = 0
+    return result
+
+
+def crossings(traces, trigger=500, rate=1.25e6):
+    """SciPy and dspeed: seconds from the first channel's r20, as (event, channel, level)."""
+    from dspeed.processors import interpolated_time_point_thresh
+
+    smooth = sosfiltfilt(butter(2, 5e4, fs=rate, output="sos"), levelled(traces, trigger, rate))
+    first, last = trigger - round(200e-6 * rate), traces.shape[-1] - round(120e-6 * rate)
+    peak = first + smooth[..., first:last].argmax(axis=-1)
+    height = np.take_along_axis(smooth, peak[..., None], axis=-1)[..., 0]
+
+    def walk(percent, forward):
+        time = np.empty(peak.shape)
+        interpolated_time_point_thresh(
+            smooth, height * percent / 100, peak.astype(float), forward, ord("l"), time
+        )
+        return time
+
+    times = np.stack(
+        [*(walk(level, 0) for level in RISING), peak, *(walk(level, 1) for level in FALLING)], axis=-1
+    )
+    return (times - times[:, :1, 1:2]) / rate
+
+
+def optimal_filter(traces, templates, noise_psd, trigger=500, rate=1.25e6):
+    """QETpy: amplitude, delay in seconds and χ², as (event, channel, 3)."""
+    from qetpy import OptimumFilter
+
+    signals, result = levelled(traces, trigger, rate), np.empty((*traces.shape[:2], 3))
+    for channel, (template, psd) in enumerate(zip(templates, noise_psd, strict=True)):
+        two_sided = np.concatenate([psd, psd[1 : (len(template) + 1) // 2][::-1]])
+        fitter = OptimumFilter(signals[0, channel], template, two_sided, rate)
+        for event, signal in enumerate(signals[:, channel]):
+            fitter.update_signal(signal)
+            result[event, channel] = fitter.ofamp_withdelay(
+                nconstrain=round(400e-6 * rate), pulse_direction_constraint=1
+            )
+    return result
+
+
+def linear_paths(x, y, ridge_alphas, lasso_alphas, unit_mm=41.9):
+    """scikit-learn's fastest exact solvers on one split: standardised weights (1 + ridge + lasso, feature)."""
+    from sklearn.linear_model import lars_path_gram, ridge_regression
+
+    z, centred = (x - x.mean(axis=0)) / x.std(axis=0), y - y.mean()
+    alphas = np.append(0, ridge_alphas)
+    ridge = ridge_regression(
+        z, np.tile(centred[:, None], len(alphas)), alphas, solver="cholesky", check_input=False
+    )
+    # LARS stops within float32's epsilon of alpha_min, so the problem is scaled up to make that negligible.
+    scale = 1e3 * unit_mm
+    knots, _, path = lars_path_gram(
+        1e3 * z.T @ centred,
+        z.T @ z,
+        n_samples=len(z),
+        alpha_min=min(lasso_alphas) * scale,
+        method="lasso",
+        max_iter=5000,
+    )
+    lasso = [np.interp(np.multiply(lasso_alphas, scale), knots[::-1], row[::-1]) for row in path]
+    return np.vstack([ridge, np.transpose(lasso) / 1e3])
+
+
+def vif_pruning(x, threshold=1000.0):
+    """statsmodels: the columns that are left after dropping the first above the threshold, again and again."""
+    from statsmodels.stats.outliers_influence import variance_inflation_factor
+
+    z, kept, place = (x - x.mean(axis=0)) / x.std(axis=0), list(range(x.shape[1])), 0
+    with warnings.catch_warnings(action="ignore"):
+        # Dropping a column never raises another's VIF, so those that have passed need no second look.
+        while place < len(kept):
+            if variance_inflation_factor(z[:, kept], place) > threshold:
+                del kept[place]
+            else:
+                place += 1
+    return kept

@@ -1,0 +1,89 @@
+"""Real data is found through CDMS_TEST_DATA, a folder with umn-scan/, traces/ and awkward/ in it."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+import cdms_jax as cdms
+from cdms_jax.cli.main import main
+from tests import samples
+
+DATA = Path(os.environ["CDMS_TEST_DATA"]).resolve() if os.environ.get("CDMS_TEST_DATA") else None
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated(tmp_path_factory):
+    """No test downloads anything or writes to the user's cache."""
+    os.environ["CDMS_DATA_DIR"] = str(DATA / "umn-scan" if DATA else tmp_path_factory.mktemp("no_data"))
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.getbasetemp() / "compiled")
+    os.environ["COLUMNS"] = "200"
+    import jax
+
+    jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture(scope="session")
+def data():
+    if DATA is None:
+        (pytest.fail if os.environ.get("CDMS_REQUIRE_TEST_DATA") else pytest.skip)(
+            "CDMS_TEST_DATA does not name the real data"
+        )
+    return DATA
+
+
+@pytest.fixture(scope="session")
+def scan(data):
+    return cdms.published_scan()
+
+
+@pytest.fixture(scope="session")
+def simulated_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("simulated") / "scan.h5"
+    cdms.simulate(path, events_per_position=60)
+    return path
+
+
+@pytest.fixture(scope="session")
+def traces(simulated_file):
+    import h5py
+
+    with h5py.File(simulated_file) as file:
+        return file["traces"][::13]
+
+
+@pytest.fixture(scope="session")
+def _table(simulated_file):
+    return cdms.extract(simulated_file)
+
+
+@pytest.fixture
+def table(_table):
+    """A simulated scan's features: 13 positions of 60 events."""
+    return _table.copy()
+
+
+@pytest.fixture(scope="session")
+def ridge_run(_table, tmp_path_factory):
+    return cdms.train(_table, model="ridge", seeds=2).save(tmp_path_factory.mktemp("runs") / "ridge")
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Run a command in this process, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words, fails=None):
+        capsys.readouterr()
+        try:
+            code = main([str(word) for word in words])
+        except SystemExit as stop:
+            code = stop.code
+        printed = capsys.readouterr()
+        if fails is None:
+            assert code == 0, printed.err
+        else:
+            samples.assert_plain_error(code, printed.err, fails)
+        return printed
+
+    return run

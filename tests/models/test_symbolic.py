@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+
+import cdms_jax as cdms
+from cdms_jax import runtime
+from cdms_jax.models import formula, symbolic
+from tests import samples
+
+
+def test_a_program_computes_what_its_text_says():
+    steps = [
+        ("constant", 0, 2.0),
+        ("variable", 1, 1.0),
+        ("add", 0, 1.0),
+        ("variable", 0, -3.0),
+        ("sin", 0, 1.0),
+        ("div", 0, 0.5),
+    ]
+    program, x = formula.assemble(steps), np.random.default_rng(0).uniform(size=(9, 2))
+    assert formula.as_text(program, ["a", "b"]) == "0.5 * sin(-3 * a) / (b + 2)"
+    np.testing.assert_allclose(
+        runtime.in_float64(formula.evaluate, program, x), 0.5 * np.sin(-3 * x[:, 0]) / (x[:, 1] + 2)
+    )
+
+
+def test_a_planted_formula_is_found_saved_and_applied_without_the_extra(tmp_path, monkeypatch):
+    pytest.importorskip("pyoperon")
+    table = samples.linear_table()
+    table["f1"] = np.random.default_rng(0).uniform(1, 3, len(table))
+    table["f0"] = (table["y"] - 5) * table["f1"]
+    run = cdms.train(
+        table, model={"name": "symbolic", "inputs": ["f0", "f1"], "generations": 20}, split={"inner_folds": 0}
+    )
+    assert run.metrics["rmse_mm"]["held_out"][0] < 0.01
+    run.save(tmp_path / "run")
+    monkeypatch.setattr(symbolic, "is_available", lambda: False)
+    np.testing.assert_allclose(cdms.load(tmp_path / "run").predict(table)["y_pred"], table["y"], atol=0.05)
+    with pytest.raises(cdms.CdmsError, match="pip install"):
+        cdms.train(table, model={"name": "symbolic", "inputs": ["f0"]})

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+
+import cdms_jax as cdms
+from scripts.benchmarks import peers
+from tests.samples import noisy_events, pulse
+
+
+def fit_of(table, channels):
+    return np.stack(
+        [table[[f"P{name}{part}" for part in ("amp", "delay", "chi2")]].to_numpy() for name in channels],
+        axis=1,
+    )
+
+
+def test_amplitude_delay_and_chi2_agree_with_qetpy(traces):
+    table = cdms.extract(traces)
+    calibration = cdms.calibration_of(table)
+    ours, theirs = (
+        fit_of(table, "ABCDF"),
+        peers.optimal_filter(traces, calibration.template, calibration.noise_psd),
+    )
+    np.testing.assert_allclose(ours[..., 0], theirs[..., 0], rtol=2e-5)
+    assert np.mean(np.abs(ours[..., 1] - theirs[..., 1]) < 1e-9) > 0.98
+    np.testing.assert_allclose(ours[..., 1], theirs[..., 1], atol=0.81e-6)
+    np.testing.assert_allclose(ours[..., 2], theirs[..., 2], rtol=5e-3)
+    integrals = peers.levelled(traces).sum(axis=2) / calibration.template.sum(axis=1)
+    np.testing.assert_allclose(table.filter(like="integral"), integrals, rtol=1e-4)
+
+
+@pytest.mark.parametrize("empty", [0, 40], ids=["from_baselines", "from_empty_traces"])
+def test_planted_template_noise_and_amplitudes_come_back(empty):
+    heights = np.random.default_rng(0).uniform(500, 3000, 150)
+    raw = np.concatenate(
+        [noisy_events(150, height=heights[:, None, None]), noisy_events(empty, height=0, seed=1)]
+    )
+    table = cdms.extract(raw)
+    calibration = cdms.calibration_of(table)
+    shift = calibration.template[0].argmax() - pulse().argmax()
+    assert (
+        min(np.abs(calibration.template[0] - np.roll(pulse(), shift + step)).max() for step in range(-4, 5))
+        < 0.015
+    )
+    assert calibration.noise_psd[:, 5:].mean() == pytest.approx(6.0**2 / 1.25e6, rel=0.03)
+    np.testing.assert_allclose(table["PAamp"][:150], heights, rtol=0.01)
+    assert table["PAchi2"].median() == pytest.approx(4096, rel=0.06)
+
+
+@pytest.mark.parametrize("name", ["first.parquet", "first.csv"])
+def test_a_saved_calibration_measures_a_single_event_exactly_as_before(traces, tmp_path, name):
+    table = cdms.extract(traces)
+    cdms.write_table(table, tmp_path / name)
+    alone = cdms.extract(traces[7:8], calibration=tmp_path / name)
+    np.testing.assert_array_equal(fit_of(alone, "ABCDF")[0], fit_of(table, "ABCDF")[7])
+    assert cdms.extract(traces[7:8])["PAamp"][0] != table["PAamp"][7]
+
+
+def test_too_few_clean_pulses_are_reported(traces, caplog):
+    cdms.extract(traces[:3])
+    assert "Too few clean pulses" in caplog.text
+
+
+def test_clean_pulses_are_found_among_many_empty_traces(caplog):
+    raw = noisy_events(1200, channels=1, height=0).astype(np.float32)
+    raw[::40] += 2000 * pulse()
+    assert cdms.calibration_of(cdms.extract(raw)).pulses[0] == 30
+    assert "Too few" not in caplog.text

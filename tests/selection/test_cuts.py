@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+
+import cdms_jax as cdms
+from cdms_jax.selection.cuts import cut_flow
+from cdms_jax.selection.lines import find_scale
+
+FAULTS = {"background": 0.25, "pile_up": 0.05, "saturation": 0.05, "gain_drift": 0.1}
+
+
+@pytest.fixture(scope="module", params=[1, 2], ids=["one_pass", "two_passes"])
+def faulty(request, tmp_path_factory):
+    path = tmp_path_factory.mktemp("faulty") / "scan.h5"
+    truth = cdms.simulate(
+        path,
+        detector="hv6",
+        events_per_position=500 * request.param,
+        passes=request.param,
+        faults=FAULTS,
+        seed=3,
+    )
+    table = cdms.extract(path)
+    return truth, table, cdms.select(table), path
+
+
+def test_clean_events_stay_and_planted_faults_go(faulty):
+    truth, table, selected, _ = faulty
+    kept = (selected["flags"] + selected["cuts"]) == ""
+    planted = {
+        "pile-up": truth["pile_up_share"] > 0,
+        "saturation": np.isfinite(truth["saturation_share"]),
+        "background": truth["background"],
+    }
+    assert len(selected) == len(table)
+    assert kept[~np.any(list(planted.values()), axis=0)].mean() >= 0.95
+    for name, rows in planted.items():
+        assert kept[rows].mean() <= 0.05, name
+    assert cut_flow(selected)["left"].iloc[-1] == kept.sum()
+
+
+def test_a_ten_per_cent_drift_is_corrected_to_one_and_position_dependence_stays(faulty):
+    truth, table, selected, _ = faulty
+    for index, channel in enumerate("ABCDEF"):
+        steady = table[f"P{channel}amp"] / (1 + truth["gain_change"] * (-1) ** index)
+        assert (selected[f"P{channel}amp"] / steady - 1).abs().max() < 0.01
+    by_position = selected.groupby("y")["PFamp"].median()
+    assert by_position.max() > 2 * by_position.min()
+
+
+def test_selecting_twice_changes_nothing(faulty):
+    selected = faulty[2]
+    again = cdms.select(selected)
+    np.testing.assert_allclose(again["PAamp"], selected["PAamp"], rtol=1e-9)
+    assert again["cuts"].equals(selected["cuts"])
+
+
+def test_training_leaves_marked_rows_out_and_prediction_skips_the_cut_that_needs_the_position(faulty, caplog):
+    _, _, selected, path = faulty
+    run = cdms.train(selected, model="ridge", features="full")
+    marked = (selected["flags"] + selected["cuts"]) != ""
+    assert run.metrics["events"] == (~marked).sum()
+    assert f"{marked.sum()} of {len(selected)} rows are left out" in caplog.text
+    predicted = run.predict(path)
+    assert predicted["flags"].str.contains("cut:energy").any()
+    assert not predicted["flags"].str.contains("share").any()
+    assert predicted["y_pred"].isna().equals(selected["flags"] != "")
+    assert not predicted["flags"][~marked].str.contains("cut").any()
+    np.testing.assert_allclose(predicted["y_pred"][~marked], run.predictions["y_pred"][~marked], atol=1e-6)
+
+
+def test_steady_gains_are_left_alone(table):
+    assert (cdms.select(table).filter(like="gain") - 1).abs().max(axis=None) < 0.01
+
+
+def test_a_cut_can_be_turned_off_and_missing_columns_are_reported(table, caplog):
+    table.loc[3, "PCf20"] += 1e-3
+    assert cdms.select(table)["cuts"][3] == "timing"
+    assert cdms.select(table, timing_sigmas=None)["cuts"][3] == ""
+    cdms.select(table.drop(columns=table.filter(regex="amp|integral").columns))
+    assert "lacks the columns for the cut on integral, share, energy" in caplog.text
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_energy_scale_is_found_under_background_and_not_made_up_without_lines(seed):
+    random = np.random.default_rng(seed)
+    scale, background = 10 ** random.uniform(-8, 3), random.uniform(5, 40, 400)
+    lines = random.choice([14.0, 17.7], 300, p=[0.7, 0.3]) * random.normal(1, 0.02, 300)
+    assert find_scale(scale * np.append(lines, background), (14.0, 17.7), 0.07) == pytest.approx(
+        scale, rel=0.006
+    )
+    assert np.isnan(find_scale(scale * background, (14.0, 17.7), 0.07))
+
+
+def test_maps_point_at_the_source_and_need_all_wedges(faulty, table):
+    selected = faulty[2]
+    maps = cdms.projective_maps(selected)[selected["y"] == -29.5].median()
+    assert maps["partition_y"] < -abs(maps["partition_x"])
+    assert maps["delay_y"] < -abs(maps["delay_x"])
+    with pytest.raises(cdms.CdmsError, match="E is missing"):
+        cdms.projective_maps(table)
