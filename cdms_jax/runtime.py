@@ -38,6 +38,22 @@ def einsum(subscripts: str, *operands: Any) -> jax.Array:
     return jnp.einsum(subscripts, *operands, precision=jax.lax.Precision.HIGHEST)
 
 
+def eigh(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return _unbatched_on_cpu(lambda one: tuple(jnp.linalg.eigh(one)))(matrix)
+
+
+def solve_positive(matrix: jax.Array, right: jax.Array) -> jax.Array:
+    """Solve with a positive definite matrix."""
+    return _unbatched_on_cpu(
+        lambda one, other: jax.scipy.linalg.cho_solve((jnp.linalg.cholesky(one), True), other)
+    )(matrix, right)
+
+
+def _unbatched_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A batched LAPACK call waits on XLA's thread pool, which deadlocks if every thread is in such a call."""
+    return jax.custom_batching.sequential_vmap(function) if on_cpu() else function
+
+
 def batch_size(item_bytes: int, *, cpu: int, most: int) -> int:
     """Items to a call: `cpu` for each CPU device, or what fits in an eighth of each accelerator's memory."""
     devices = jax.local_devices()

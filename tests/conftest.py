@@ -1,6 +1,7 @@
 """Real data is found through CDMS_TEST_DATA, a folder with umn-scan/, traces/ and awkward/ in it."""
 
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -12,11 +13,21 @@ from tests import samples
 DATA = Path(os.environ["CDMS_TEST_DATA"]).resolve() if os.environ.get("CDMS_TEST_DATA") else None
 
 
+def pytest_configure(config):
+    """All workers and the commands that they start share one compilation cache."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
+    os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(2**30)
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _isolated(tmp_path_factory):
     """No test downloads anything or writes to the user's cache."""
     os.environ["CDMS_DATA_DIR"] = str(DATA / "umn-scan" if DATA else tmp_path_factory.mktemp("no_data"))
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.getbasetemp() / "compiled")
     os.environ["COLUMNS"] = "200"
     import jax
 

@@ -43,6 +43,10 @@ def multirun(
     from hydra.core.global_hydra import GlobalHydra
 
     # The folder's name could hold anything, so it stays out of the override grammar.
+    require(
+        "${" not in str(folder.resolve()),
+        f"{folder.parent}: Hydra cannot work in a folder whose path holds ${{.",
+    )
     os.environ[_FOLDER_VARIABLE] = str(folder.resolve())
     own = [
         f"hydra.sweep.dir=${{oc.env:{_FOLDER_VARIABLE}}}",

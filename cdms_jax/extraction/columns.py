@@ -39,7 +39,7 @@ def pulse_columns(
         else np.abs(source.traces.gains[list(source.inputs)])
     )
     units = {"amp": gains, "integral": gains, "delay": 1 / rate, "chi2": 1.0}
-    verdict[(verdict == 0) & live & np.isnan(measured.fit[..., 0])] = Fault.NO_TEMPLATE
+    verdict[(verdict == 0) & live & ~np.isfinite(measured.fit).all(axis=2)] = Fault.NO_TEMPLATE
     fit = np.where((np.isin(verdict, _FIT_HOLDS) & live)[..., None], measured.fit.astype(np.float64), np.nan)
     amplitudes, *rest = (
         dict(

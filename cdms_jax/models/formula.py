@@ -33,7 +33,7 @@ def evaluate(program: Program, x: Float[Array, "event input"]) -> Float[Array, "
             (
                 lambda a, b: a,
                 lambda a, b: jnp.ones_like(a),
-                lambda a, b: x[:, one.variables],
+                lambda a, b: jnp.take(x, one.variables, axis=1),
                 jnp.add,
                 jnp.multiply,
                 jnp.divide,
@@ -51,30 +51,52 @@ def evaluate(program: Program, x: Float[Array, "event input"]) -> Float[Array, "
     return stack[top]
 
 
+class _Term(NamedTuple):
+    """factor × text, so that factors can be gathered into one. A constant has no text."""
+
+    factor: float
+    text: str = ""
+    binding: int = 2  # of the text: 0 a sum, 1 a product, 2 an atom
+
+    def bare(self, binding: int) -> str:
+        return self.text if self.binding >= binding else f"({self.text})"
+
+    def __str__(self) -> str:
+        number = f"{self.factor:.5g}"
+        return (
+            number
+            if not self.text
+            else self.text
+            if number == "1"
+            else f"{number} * {self.bare(1)}".replace("* 1 /", "/")
+        )
+
+
 def as_text(program: Program, names: list[str]) -> str:
-    stack: list[tuple[str, int]] = []  # text, and how tightly it binds: 0 a sum, 1 a product, 2 an atom
-
-    def operand(binding: int) -> str:
-        text, own = stack.pop()
-        return text if own >= binding else f"({text})"
-
+    stack: list[_Term] = []
     for code, variable, value in zip(*program, strict=True):
-        step = STEPS[code]
-        if step == "nothing":
+        if (step := STEPS[code]) == "nothing":
             continue
-        if step == "constant":
-            stack.append((f"{value:.5g}", 2 if value >= 0 else 1))
-            continue
-        if step == "variable":
-            stack.append((names[variable], 2))
-        elif step == "add":
-            stack.append((f"{operand(0)} + {operand(0)}".replace("+ -", "- "), 0))
-        elif step in ("mul", "div"):
-            stack.append(
-                (f"{operand(1)} * {operand(1)}" if step == "mul" else f"{operand(1)} / {operand(2)}", 1)
-            )
+        if step in ("constant", "variable"):
+            term = _Term(1.0, names[variable] if step == "variable" else "")
+        elif step in ("add", "mul", "div"):
+            term = _combined(step, stack.pop(), stack.pop())
         else:
-            stack.append((f"{step}({operand(0)})", 2))
-        if value != 1:
-            stack.append((f"{value:.5g} * {operand(1)}", 1))
-    return stack[-1][0]
+            term = _Term(1.0, f"{step}({stack.pop()})")
+        stack.append(term._replace(factor=term.factor * value))
+    return str(stack[-1])
+
+
+def _combined(step: str, left: _Term, right: _Term) -> _Term:
+    if step == "add" and left.text == right.text:
+        return left._replace(factor=left.factor + right.factor)
+    if step == "add":
+        return _Term(1.0, f"{left} + {right}".replace("+ -", "- "), 0)
+    factor = left.factor * right.factor if step == "mul" else left.factor / right.factor
+    if not right.text or (step == "mul" and not left.text):
+        return (right if right.text else left)._replace(factor=factor)
+    return _Term(
+        factor,
+        f"{left.bare(1)} * {right.bare(1)}" if step == "mul" else f"{left.bare(1) or 1} / {right.bare(2)}",
+        1,
+    )

@@ -95,7 +95,7 @@ def path_kernel(solve: Callable[[Moments, Array], Array], with_pca: bool) -> Cal
         strengths, share = shared
         used = jnp.isfinite(moments.scale)
         if with_pca:
-            variances, axes = jnp.linalg.eigh(moments.gram)
+            variances, axes = runtime.eigh(moments.gram)
             larger = variances.sum() - jnp.cumsum(variances)  # eigh sorts upward
             used = larger <= share * variances.sum()
             axes = axes * used[None]

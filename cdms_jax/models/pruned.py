@@ -70,9 +70,7 @@ def prune_kernel() -> Callable[[Any, Moments], Pruning]:
         def inverse_of(kept: Array) -> Array:
             both = kept[:, None] & kept[None]
             matrix = jnp.where(both, moments.gram, 0) + jnp.diag(jnp.where(kept, _JITTER, 1))
-            return jnp.where(
-                both, jax.scipy.linalg.cho_solve(jax.scipy.linalg.cho_factor(matrix), jnp.eye(len(kept))), 0
-            )
+            return jnp.where(both, runtime.solve_positive(matrix, jnp.eye(len(kept))), 0)
 
         def drop_one(inverse: Array) -> Array:
             """The VIFs are the inverse's diagonal, and dropping a feature changes the inverse by rank one."""

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from cdms_jax.models.data import Moments
 from cdms_jax.models.linear import Linear
-from cdms_jax.runtime import matmul
+from cdms_jax.runtime import eigh, matmul
 from cdms_jax.settings import require_positive
 
 # Directions with less variance than this, beside the largest, are duplicates up to rounding.
@@ -18,7 +18,7 @@ _RANK_TOLERANCE = 1e-13
 def solve_ridge(
     moments: Moments, strengths: Float[Array, " strength"]
 ) -> Float[Array, "strength feature target"]:
-    variances, axes = jnp.linalg.eigh(moments.gram)
+    variances, axes = eigh(moments.gram)
     projected = matmul(axes.T, moments.cross)
 
     def shrink(alpha: Array) -> Array:

@@ -85,6 +85,8 @@ def add_maps(page: Page, table: pd.DataFrame) -> None:
         ):
             x, y = (scale * maps[f"{name}_{part}"].to_numpy() for part in "xy")
             reach = 1.15 * np.quantile(np.hypot(x, y), 0.995) + 1e-9 if len(x) else 1
-            image = axis.hist2d(x, y, 120, [[-reach, reach]] * 2, cmin=1, cmap="cividis", rasterized=True)[3]
+            image = axis.hist2d(
+                x, y, 120, range=[[-reach, reach]] * 2, cmin=1, cmap="cividis", rasterized=True
+            )[3]
             axis.set(xlabel=f"{name} X{unit}", ylabel=f"{name} Y{unit}", aspect="equal")
             axis.figure.colorbar(image, label="events")

@@ -1,4 +1,4 @@
-"""Gain correction, then the paper's four cuts. Each position's limits come from its own events."""
+"""Gain correction, then the paper's four cuts. Each run's limits come from its own events."""
 
 import logging
 from dataclasses import dataclass
@@ -11,9 +11,9 @@ from cdms_jax.detector import LINES_KEV, reference_channel
 from cdms_jax.errors import listed, require
 from cdms_jax.features import TARGETS, column
 from cdms_jax.selection import derived, lines, marks, stored
-from cdms_jax.selection.gain import Gains, fit_gains, visits
+from cdms_jax.selection.gain import Gains, fit_gains
 from cdms_jax.selection.physics import require_physical
-from cdms_jax.selection.positions import number_positions
+from cdms_jax.selection.positions import number_positions, visits
 from cdms_jax.settings import plain, require_positive
 
 CUTS = ("integral", "timing", "share", "energy")
@@ -60,6 +60,8 @@ def select_events(table: pd.DataFrame, settings: SelectSettings) -> Selection:
     good &= np.isfinite(points).all(axis=1)
     runs = np.full(len(table), -1)
     runs[good] = number_positions(points[good])
+    if pd.api.types.is_numeric_dtype(table.get("time")) and good.any():
+        runs[good] = visits(table["time"].to_numpy(float)[good], runs[good])
     groups = [np.flatnonzero(runs == run) for run in range(runs.max() + 1)]
     notes, gains = [], None
 
@@ -172,7 +174,7 @@ def _drift(
     return fit_gains(
         time[source],
         amplitudes[source] / line,
-        visits(time[source], runs[source]),
+        runs[source],
         np.hstack([line, timing[source]]),
         span,
     )

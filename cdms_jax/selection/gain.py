@@ -15,7 +15,6 @@ _WAVES = 12
 _PRIOR_SIZES = np.append(0, np.logspace(-3, -0.3, 12))
 _CLIP_SIGMAS, _ROUNDS = 3.5, 3
 _MAD_TO_SIGMA = 1.4826
-_EVENTS_BETWEEN_VISITS = 100
 
 
 class Gains(NamedTuple):
@@ -54,13 +53,6 @@ def fit_gains(
         gain,
         gain * np.sqrt([np.einsum("pi,ij,pj->p", on_grid, covariance, on_grid) for _, covariance in fits]),
     )
-
-
-def visits(time: np.ndarray, positions: np.ndarray) -> Int[np.ndarray, " event"]:
-    """A number for each stay of the source at one position."""
-    rank, order = time.argsort(kind="stable").argsort(), np.lexsort((time, positions))
-    new = (np.diff(positions[order]) != 0) | (np.diff(rank[order]) > _EVENTS_BETWEEN_VISITS)
-    return np.append(0, np.cumsum(new))[order.argsort()]
 
 
 def _basis(share: np.ndarray) -> np.ndarray:

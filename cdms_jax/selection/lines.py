@@ -24,8 +24,10 @@ def find_scale(total: np.ndarray, lines_kev: tuple[float, ...], window: float) -
     # A flat spectrum has half of a window's events in its middle half; a peak has more.
     middle, whole = counts(window / 2), counts(window)
     best = np.log1p(middle).sum(axis=1).argmax()
-    excess = (2 * middle[best].sum() - whole[best].sum()) / np.sqrt(max(whole[best].sum(), 1))
-    if middle[best].min() < max(_FEWEST_EVENTS, middle[best].max() / 10) or excess < 3:
+    inner, outer = middle[best], whole[best]
+    significant = 2 * inner.sum() - outer.sum() > 4 * np.sqrt(outer.sum())
+    resolved = (inner >= 0.7 * outer).all() and inner.min() >= max(_FEWEST_EVENTS, inner.max() / 10)
+    if not (significant and resolved):
         return np.nan
     offsets = offset_from_lines(np.exp(logs - scales[best]), lines_kev)
     return float(np.exp(scales[best]) * (1 + np.median(offsets[np.abs(offsets) < window])))

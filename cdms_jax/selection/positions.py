@@ -6,6 +6,7 @@ from jaxtyping import Float, Int
 TOLERANCE_MM = 2e-3  # covers float32, and positions typed to three decimals
 MOST_POSITIONS = 256
 _CELLS = 32
+_EVENTS_BETWEEN_VISITS = 100
 
 
 def number_positions(points: Float[np.ndarray, "event coordinate"]) -> Int[np.ndarray, " event"]:
@@ -38,6 +39,13 @@ def centres(
         )
         + 0.0
     )
+
+
+def visits(time: np.ndarray, positions: np.ndarray) -> Int[np.ndarray, " event"]:
+    """A number for each stay of the source at one position."""
+    rank, order = time.argsort(kind="stable").argsort(), np.lexsort((time, positions))
+    new = (np.diff(positions[order]) != 0) | (np.diff(rank[order]) > _EVENTS_BETWEEN_VISITS)
+    return np.append(0, np.cumsum(new))[order.argsort()]
 
 
 def _halves(points: np.ndarray, cell: np.ndarray) -> list[np.ndarray]:

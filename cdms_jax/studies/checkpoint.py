@@ -3,6 +3,8 @@
 import hashlib
 import json
 import logging
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -34,12 +36,12 @@ def save(folder: Path, predictor: Predictor, history: dict[str, np.ndarray]) -> 
         "targets": predictor.targets,
         "record": predictor.record,
     }
-    (folder / _DESCRIPTION).parent.mkdir()
-    with _checkpointer() as checkpointer:
+    with _checkpointer() as (checkpointer, scratch):
         try:
-            checkpointer.save((folder / _ARRAYS).resolve(), arrays)
+            checkpointer.save(scratch, arrays)
         except ValueError as error:  # TensorStore's form of a full disk
-            raise OSError(str(error).partition("\n")[0][:200]) from error
+            raise OSError(f"no room in {scratch.parents[1]}") from error
+        shutil.copytree(scratch, folder / _ARRAYS)
     description["sha256"] = _digest(description, arrays)
     (folder / _DESCRIPTION).write_text(json.dumps(description, indent=1), encoding="utf-8")
 
@@ -49,9 +51,9 @@ def load(folder: Path) -> tuple[Predictor, dict[str, np.ndarray]]:
     damaged = CdmsError(
         f"{folder}: its model is damaged or incomplete. Copy the run folder again, or train again."
     )
-    with _checkpointer() as checkpointer:
+    with _checkpointer() as (checkpointer, scratch):
         try:
-            arrays = checkpointer.restore((folder / _ARRAYS).resolve())
+            arrays = checkpointer.restore(shutil.copytree(folder / _ARRAYS, scratch, symlinks=True))
         except Exception as error:  # Orbax has no error type of its own
             raise damaged from error
     if description.pop("sha256", None) != _digest(description, arrays):
@@ -89,16 +91,19 @@ def read_description(folder: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def _checkpointer() -> Iterator[Any]:
-    import orbax.checkpoint
+def _checkpointer() -> Iterator[tuple[Any, Path]]:
+    """With a plain path to work on: Orbax reads brackets in a user's path as a pattern."""
+    import absl.logging
 
-    logger = logging.getLogger("absl")
+    logger = absl.logging.get_absl_logger()
     level, stand_in = logger.level, logging.NullHandler()
     logging.root.addHandler(stand_in)  # or absl would set up logging for the whole program
     logger.setLevel(logging.CRITICAL)
     try:
-        with orbax.checkpoint.PyTreeCheckpointer() as checkpointer:
-            yield checkpointer
+        import orbax.checkpoint
+
+        with tempfile.TemporaryDirectory() as scratch, orbax.checkpoint.PyTreeCheckpointer() as checkpointer:
+            yield checkpointer, Path(scratch, "arrays").resolve()
     finally:
         logger.setLevel(level)
         logging.root.removeHandler(stand_in)

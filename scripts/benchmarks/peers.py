@@ -89,3 +89,43 @@ def vif_pruning(x, threshold=1000.0):
             else:
                 place += 1
     return kept
+
+
+def in_batches(traces, calibration=None, size=8):
+    """Crossings, and with a calibration the optimal filter too. Filtering goes in batches that fit the cache."""
+    times = np.concatenate([crossings(traces[start : start + size]) for start in range(0, len(traces), size)])
+    return times, calibration and optimal_filter(traces, *calibration)
+
+
+def over_splits(function, x, y, masks, *arguments):
+    return [function(x[mask], *([] if y is None else [y[mask]]), *arguments) for mask in masks]
+
+
+def torch_network(x, y, train, validation, depth, epochs, seed):
+    """DNN-k in PyTorch, with the tensors in memory and a fused Adam. Gives the best validation RMSE."""
+    import torch
+    from torch import nn
+
+    torch.set_num_threads(1)
+    torch.manual_seed(seed)
+    z = torch.tensor((x - x[train].mean(axis=0)) / x[train].std(axis=0), dtype=torch.float32)
+    target = torch.tensor(y, dtype=torch.float32)
+    (inputs, truth), checks = (z[train], target[train]), (z[validation], target[validation])
+    widths = [x.shape[1], *[32] * (depth - 1)]
+    layers = [
+        layer
+        for width in widths[:-1]
+        for layer in (nn.Linear(width, 32), nn.BatchNorm1d(32), nn.LeakyReLU(0.01), nn.Dropout(0.5))
+    ]
+    network, best = nn.Sequential(*layers, nn.Linear(32, 1)), np.inf
+    adam = torch.optim.Adam(network.parameters(), 1e-3, fused=True)
+    for _ in range(epochs):
+        network.train()
+        order = torch.randperm(len(inputs))[: len(inputs) // 128 * 128].view(-1, 128)
+        for batch, wanted in zip(inputs[order], truth[order], strict=True):
+            adam.zero_grad()
+            nn.functional.mse_loss(network(batch), wanted).sqrt().backward()
+            adam.step()
+        with torch.no_grad():
+            best = min(best, nn.functional.mse_loss(network.eval()(checks[0]), checks[1]).sqrt().item())
+    return best

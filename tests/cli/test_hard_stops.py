@@ -36,7 +36,11 @@ def test_a_killed_training_leaves_no_output_and_resumes(cli, table, stop):
         "trainer.epochs=5000",
         "split.inner_folds=0",
     )
-    code = "from cdms_jax.io import journal; journal._SECONDS_BETWEEN_SAVES = 0.2; from cdms_jax.cli.main import run; run()"
+    code = (
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
+        "from cdms_jax.io import journal; journal._SECONDS_BETWEEN_SAVES = 0.2;"
+        "from cdms_jax.cli.main import run; run()"
+    )
     with subprocess.Popen(
         [sys.executable, "-c", code, *words, "-o", "run"], stderr=subprocess.PIPE, text=True
     ) as process:

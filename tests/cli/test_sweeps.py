@@ -36,7 +36,7 @@ def test_a_sweep_ranks_its_jobs_without_the_held_out_positions(cli, saved):
         "model.alpha=0.01,10,1e4",
         "features=reduced",
         "-o",
-        "a, b=${c}",
+        "a, b=[é]",
     )
     printed = cli(*words).out
     metrics = {path.name: json.loads((path / "metrics.json").read_text()) for path in finished(words[-1])}

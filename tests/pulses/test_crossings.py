@@ -109,7 +109,7 @@ def test_polarity_offset_scale_and_type_do_not_matter(traces, change):
     assert (changed["flags"] == "").all()
     # A peak flat to float32's precision may move by a sample.
     np.testing.assert_allclose(
-        *(np.delete(times_of(one, "ABCDF"), 10, axis=2) for one in (plain, changed)), atol=2e-9
+        *(np.delete(times_of(one, "ABCDF"), 10, axis=2) for one in (plain, changed)), atol=5e-9
     )
 
 

@@ -8,17 +8,10 @@ from cdms_jax.selection.lines import find_scale
 FAULTS = {"background": 0.25, "pile_up": 0.05, "saturation": 0.05, "gain_drift": 0.1}
 
 
-@pytest.fixture(scope="module", params=[1, 2], ids=["one_pass", "two_passes"])
-def faulty(request, tmp_path_factory):
+@pytest.fixture(scope="module")
+def faulty(tmp_path_factory):
     path = tmp_path_factory.mktemp("faulty") / "scan.h5"
-    truth = cdms.simulate(
-        path,
-        detector="hv6",
-        events_per_position=500 * request.param,
-        passes=request.param,
-        faults=FAULTS,
-        seed=3,
-    )
+    truth = cdms.simulate(path, detector="hv6", events_per_position=1000, faults=FAULTS, seed=3)
     table = cdms.extract(path)
     return truth, table, cdms.select(table), path
 
@@ -66,6 +59,19 @@ def test_training_leaves_marked_rows_out_and_prediction_skips_the_cut_that_needs
     assert predicted["y_pred"].isna().equals(selected["flags"] != "")
     assert not predicted["flags"][~marked].str.contains("cut").any()
     np.testing.assert_allclose(predicted["y_pred"][~marked], run.predictions["y_pred"][~marked], atol=1e-6)
+
+
+def test_each_visit_to_a_position_is_a_run_with_its_own_offsets(tmp_path):
+    cdms.simulate(tmp_path / "a.h5", events_per_position=200, passes=2)
+    selected = cdms.select(cdms.extract(tmp_path / "a.h5"))
+    assert (selected["cuts"] == "").mean() > 0.98
+    assert (selected.filter(like="gain") - 1).abs().max(axis=None) < 0.01
+
+
+def test_lines_that_are_not_resolved_cut_nothing(scan, caplog):
+    """In the published amplitudes each line is about 12 % wide."""
+    assert cdms.select(scan)["cuts"].str.contains("energy").mean() < 0.02
+    assert "lines were not found" in caplog.text
 
 
 def test_steady_gains_are_left_alone(table):

@@ -154,7 +154,7 @@ def _tidy(chunk: pa.Table, seconds: float) -> pd.DataFrame:
             columns[name] = (
                 _as_numbers_if_all_are(column) if text and name in ("event", "Row", "time") else column
             )
-    return pd.DataFrame(columns, copy=False)
+    return pd.DataFrame(columns)
 
 
 def _distinct(names: list[str]) -> list[str]:

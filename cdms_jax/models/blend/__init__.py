@@ -163,9 +163,8 @@ def _run_moments(x: Array, real: Array) -> tuple[Array, Array, Array]:
         return weight, means, einsum("ref,reg->rfg", deviations * weight[..., None], deviations), deviations
 
     *_, scatters, deviations = moments(real)
-    distance = (matmul(deviations, jnp.linalg.inv(_pooled(scatters, real.sum(axis=1)))) * deviations).sum(
-        axis=2
-    )
+    precision = runtime.solve_positive(_pooled(scatters, real.sum(axis=1)), jnp.eye(x.shape[2]))
+    distance = (matmul(deviations, precision) * deviations).sum(axis=2)
     typical = jnp.exp((jnp.log(distance + 1e-30) * real).sum() / real.sum())
     return moments(real * jnp.minimum(1, _OUTLIER * typical / (distance + 1e-30)))[:3]
 

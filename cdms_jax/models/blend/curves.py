@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from cdms_jax.runtime import einsum, matmul
+from cdms_jax.runtime import eigh, einsum, matmul
 
 # Lengths are in units of half the scan's extent. The first four kernels are Matérn 5/2. The last
 # is a straight line plus Matérn 3/2, and so goes on straight beyond the scan.
@@ -35,7 +36,7 @@ def smoother(
     mean = present / present.sum()
     centring = jnp.diag(present) - jnp.outer(present, mean)
     among, across = _kernels(positions, positions), _kernels(points, positions)
-    values, vectors = jnp.linalg.eigh(einsum("ij,kjl,lm->kim", centring, among, centring))
+    values, vectors = jax.vmap(eigh)(einsum("ij,kjl,lm->kim", centring, among, centring))
     gain = 1 / (1 + _RATIOS[None, :, None] * jnp.maximum(values, 0)[:, None])
     pull = einsum("kij,j->ki", among, mean)
     reach = einsum("kpi,ij,kjm->kpm", across - pull[:, None], centring, vectors)

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from cdms_jax.models.blend import curves
-from cdms_jax.runtime import einsum, matmul
+from cdms_jax.runtime import eigh, einsum, matmul, solve_positive
 
 _NODES_AN_AXIS = {1: 32, 2: 15, 3: 8}
 _MARGIN = 0.4  # of nodes beyond the scan, in units of half its extent
@@ -62,12 +62,12 @@ def fit(
     )
     centre = matmul(present, means) / present.sum()
     means = (means - centre[None]) * present[:, None]
-    inverse_scatter = jnp.linalg.inv(scatter)
+    inverse_scatter = solve_positive(scatter, jnp.eye(len(scatter)))
 
     def principal(covariance: Array) -> tuple[Array, Array, Array]:
         """Axes of unit noise along which the means differ: features to axes, back, and the means on them."""
-        solved = jax.scipy.linalg.cho_solve(jax.scipy.linalg.cho_factor(covariance), means.T)
-        values, vectors = jnp.linalg.eigh(matmul(means, solved))
+        solved = solve_positive(covariance, means.T)
+        values, vectors = eigh(matmul(means, solved))
         values, vectors = values[-_MOST_AXES:], vectors[:, -_MOST_AXES:]
         vectors *= jnp.where(values > 1e-12 * values[-1] + 1e-30, jnp.abs(values) ** -0.5, 0)[None]
         return matmul(solved, vectors), matmul(vectors.T, means), vectors * values[None]
@@ -90,8 +90,9 @@ def fit(
         slope = jnp.moveaxis(curve[1:] - curve[:1], 0, 2) / (1e-4 * half)
         precision = 1 / (1 + fitted.variance[: len(nodes)])
         pull = slope * precision[..., None]
-        covariance = jnp.linalg.inv(einsum("nat,nau->ntu", pull, slope) + jnp.diag((cell * half) ** -2)[None])
-        log_weight = log_prior + (jnp.log(precision).sum(axis=1) + jnp.linalg.slogdet(covariance)[1]) / 2
+        information = einsum("nat,nau->ntu", pull, slope) + jnp.diag((cell * half) ** -2)[None]
+        covariance, log_determinant = jax.vmap(_small_inverse)(information)
+        log_weight = log_prior + (jnp.log(precision).sum(axis=1) - log_determinant) / 2
         return Forward(
             centre, projection, middle[None] + half * nodes, curve[0], precision, pull, covariance, log_weight
         )
@@ -117,6 +118,16 @@ def posterior(
     mean = (weight * place).sum(axis=2)
     within = jnp.einsum("ntt->tn", model.covariance)[:, None]
     return mean.T, (weight * ((place - mean[..., None]) ** 2 + within)).sum(axis=2).T
+
+
+def _small_inverse(matrix: Array) -> tuple[Array, Array]:
+    """By Gauss-Jordan elimination, with the log determinant. LAPACK would take one call for each node."""
+    rows, log_determinant = jnp.hstack([matrix, jnp.eye(len(matrix))]), jnp.zeros(())
+    for index in range(len(matrix)):
+        log_determinant += jnp.log(rows[index, index])
+        pivot = rows[index] / rows[index, index]
+        rows = (rows - jnp.outer(rows[:, index], pivot)).at[index].set(pivot)
+    return rows[:, len(matrix) :], log_determinant
 
 
 def _nodes(positions: Array, present: Array) -> tuple[Array, Array, Array, Array, Array]:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from cdms_jax.runtime import einsum, matmul
+from cdms_jax.runtime import einsum, matmul, solve_positive
 
 CENTRES = 128
 _SHARPNESS = 0.4  # of a bump, over the mean squared distance a feature
@@ -53,7 +53,7 @@ def fit(sums: Sums, present: Float[Array, " run"], centres: Array) -> Float[Arra
 
     def solve(penalty: Array) -> Array:
         matrix = square + jax.scipy.linalg.block_diag(linear, penalty * roughness)
-        return jax.scipy.linalg.cho_solve(jax.scipy.linalg.cho_factor(matrix), cross)
+        return solve_positive(matrix, cross)
 
     return jax.lax.map(solve, _BUMP_PENALTIES)
 

@@ -80,11 +80,16 @@ def add_importance(page: Page, bench: Bench, importance: Importance) -> None:
     top = importance.shares.head(20)
     caption = (
         f"Left: the share of splits in which a feature survives pruning and has p < 0.05. {(importance.shares == 1).sum()} features always do, and "
-        f"{(importance.shares == 0).sum()} never; ties stand in column order. Right: a low threshold drops features that are needed. Numbers are the features kept."
+        f"{(importance.shares == 0).sum()} never; ties are ordered by the median t value. Right: a low threshold drops features that are needed. Numbers are the features kept."
     )
     with page.figure("importance", caption, 1, 2, (9.6, 4.4)) as (left, right):
-        left.barh([literal(name) for name in top.index], top, color=COLOURS[0])
-        left.set(xlabel="importance", ylim=(len(top) - 0.4, -0.6))
+        bars = left.barh([literal(name) for name in top.index], top, color=COLOURS[0])
+        left.bar_label(
+            bars, [f"|t| = {value:.1f}" for value in importance.t_values[top.index]], padding=3, fontsize=8
+        )
+        left.set(
+            xlabel="importance", xlim=(0, 1.25), xticks=np.linspace(0, 1, 6), ylim=(len(top) - 0.4, -0.6)
+        )
         _curves(right, np.array(THRESHOLDS), importance.by_threshold)
         for threshold, kept in zip(THRESHOLDS, np.median(importance.kept, axis=0), strict=True):
             right.text(threshold, 1.01, f"{kept:.0f}", ha="center", transform=right.get_xaxis_transform())

@@ -32,6 +32,7 @@ class Cell(NamedTuple):
 
 class Importance(NamedTuple):
     shares: pd.Series  # of the splits in which each feature survives and is significant
+    t_values: pd.Series  # the splits' median |t|, which breaks ties
     by_threshold: dict[str, np.ndarray]  # RMSE (split, threshold)
     kept: np.ndarray  # (split, threshold)
 
@@ -75,4 +76,5 @@ def importance(bench: Bench) -> Importance:
     bench.note("importance", name, "pruned", "features of zero importance", (shares == 0).sum())
     for feature, share in shares.items():
         bench.note("importance", name, "pruned", f"importance of {feature}", share)
-    return Importance(shares.sort_values(ascending=False, kind="stable"), rmse, kept)
+    t_values = pd.Series(np.median(np.abs(prunings[usual].t_values[..., 0]), axis=0), shares.index)
+    return Importance(shares.iloc[np.lexsort((-t_values, -shares))], t_values, rmse, kept)
