@@ -40,9 +40,7 @@ class Detector:
         require(names, "detector.channels is empty.")
         odd = [repr(name) for name in names if not re.fullmatch(r"\w+", name)]
         require(not odd, f"detector.channels may hold letters, digits and _ only, unlike {listed(odd)}.")
-        require(
-            len(set(names)) == len(names), f"detector.channels names a channel twice: {listed(names, 16)}."
-        )
+        require(len(set(names)) == len(names), f"detector.channels names a channel twice: {listed(names, 16)}.")
         object.__setattr__(self, "channels", tuple(names))
 
 

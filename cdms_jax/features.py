@@ -24,9 +24,7 @@ _QUANTITY = "|".join(QUANTITIES)
 _COLUMN = re.compile(rf"P(\w+?)({_QUANTITY})")
 # As people write them: any case, stray spaces, and the paper's form without the leading P.
 _SPELLING = re.compile(rf"(?:P(\w+?)|([A-OQ-Z](?:S[12])?))({_QUANTITY})", re.IGNORECASE)
-_PLAIN = {
-    name.lower(): name for name in (*TARGETS, "event", "file", "flags", "cuts", "time", "energy", "Row")
-}
+_PLAIN = {name.lower(): name for name in (*TARGETS, "event", "file", "flags", "cuts", "time", "energy", "Row")}
 
 
 def column(channel: str, quantity: str) -> str:
@@ -67,9 +65,7 @@ def channels_of(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted({parsed[0] for name in names if (parsed := parse(name))}))
 
 
-def feature_names(
-    feature_set: str, channels: tuple[str, ...], reference: str | None = None
-) -> tuple[str, ...]:
+def feature_names(feature_set: str, channels: tuple[str, ...], reference: str | None = None) -> tuple[str, ...]:
     """The columns of a named set, in the published order, without the one that is zero by definition."""
     reference = reference or reference_channel(channels)
     if feature_set == "reduced":

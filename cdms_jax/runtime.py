@@ -44,9 +44,9 @@ def eigh(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 def solve_positive(matrix: jax.Array, right: jax.Array) -> jax.Array:
     """Solve with a positive definite matrix."""
-    return _unbatched_on_cpu(
-        lambda one, other: jax.scipy.linalg.cho_solve((jnp.linalg.cholesky(one), True), other)
-    )(matrix, right)
+    return _unbatched_on_cpu(lambda one, other: jax.scipy.linalg.cho_solve((jnp.linalg.cholesky(one), True), other))(
+        matrix, right
+    )
 
 
 def _unbatched_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -113,9 +113,7 @@ def in_threads(
         pool.shutdown(cancel_futures=True)
 
 
-def over_groups(
-    run: Callable[[np.ndarray], T], count: int, size: int, on_exit: Callable[[], None] | None = None
-) -> T:
+def over_groups(run: Callable[[np.ndarray], T], count: int, size: int, on_exit: Callable[[], None] | None = None) -> T:
     """Call `run` on the numbers 0 to count − 1, `size` at a time, and join the results' leading axes."""
 
     def run_group(start: int) -> T:
@@ -130,7 +128,7 @@ def take(tree: T, index: Any) -> T:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
-def in_float64(kernel: Callable[..., T], *arguments: Any) -> T:
+def in_float64(kernel: Callable[..., Any], *arguments: Any) -> Any:
     """Call a kernel in double precision, without touching the caller's JAX settings."""
     with jax.enable_x64(True):
         return jax.tree.map(np.asarray, kernel(*arguments))

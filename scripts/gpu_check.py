@@ -41,19 +41,13 @@ def work(folder, name):
 def agreement(folder):
     work(folder, "here")
     subprocess.run(
-        [sys.executable, __file__, "--on-cpu", str(folder)],
-        env=os.environ | {"JAX_PLATFORMS": "cpu"},
-        check=True,
+        [sys.executable, __file__, "--on-cpu", str(folder)], env=os.environ | {"JAX_PLATFORMS": "cpu"}, check=True
     )
     here, cpu = (cdms.read_table(folder / f"{name}.parquet") for name in ("here", "cpu"))
     times = here.filter(regex=r"^P.[rf]\d\d$").columns
     yield "flags that differ", (here["flags"] != cpu["flags"]).sum(), 0
     yield "crossing times (µs)", 1e6 * (here[times] - cpu[times]).abs().max(axis=None), 0.02
-    yield (
-        "amplitudes (share)",
-        (here.filter(like="amp") / cpu.filter(like="amp") - 1).abs().max(axis=None),
-        1e-3,
-    )
+    yield ("amplitudes (share)", (here.filter(like="amp") / cpu.filter(like="amp") - 1).abs().max(axis=None), 1e-3)
     for model, tolerance in MODELS.items():
         ours, theirs = (cdms.load(folder / f"{name}_{model}") for name in ("here", "cpu"))
         for what, one, other, limit in (
@@ -83,16 +77,16 @@ def timings(folder, events, seeds, epochs):
     windows = windows_for(PulseSettings(), samples=4096, sample_rate_hz=1.25e6, trigger=500)
     filters = cdms.calibration_of(table).filters(tuple("ABCDF"), windows)
     resident = jax.device_put(runtime.padded(distinct[:1], batch.events_per_call(5, 4096)))
-    elapsed = seconds(
-        lambda: jax.block_until_ready([batch.kernel(windows)(filters, resident) for _ in range(10)])
-    )
+    elapsed = seconds(lambda: jax.block_until_ready([batch.kernel(windows)(filters, resident) for _ in range(10)]))
     print(f"Full extraction, resident data: {10 * len(resident) / elapsed:,.0f} events/s (target 1,000,000)")
     print(
-        f"Full extraction, from host memory: {events / seconds(lambda: cdms.extract(traces)):,.0f} events/s (target 200,000)"
+        "Full extraction, from host memory: "
+        f"{events / seconds(lambda: cdms.extract(traces)):,.0f} events/s (target 200,000)"
     )
     options = QUICK | {"seeds": seeds, "trainer": {"epochs": epochs}, "split": {"inner_folds": 0}}
     print(
-        f"{seeds} DNN-2 seeds of {epochs} epochs: {seconds(lambda: cdms.train(table, model='dnn2', **options)):.1f} s (target 10 for 1000 of 500)"
+        f"{seeds} DNN-2 seeds of {epochs} epochs: "
+        f"{seconds(lambda: cdms.train(table, model='dnn2', **options)):.1f} s (target 10 for 1000 of 500)"
     )
 
 

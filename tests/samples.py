@@ -32,11 +32,7 @@ def pulse(samples=4096, start=500.0, rise=25.0, fall=300.0):
 
 def noisy_events(count, channels=3, seed=0, height=2000.0, noise=6.0, **shape):
     random = np.random.default_rng(seed)
-    return (
-        9000
-        + height * pulse(**shape)
-        + random.normal(0, noise, (count, channels, shape.get("samples", 4096)))
-    )
+    return 9000 + height * pulse(**shape) + random.normal(0, noise, (count, channels, shape.get("samples", 4096)))
 
 
 def linear_table(positions=8, each=80, features=5, noise=0.3, seed=0):
@@ -69,12 +65,8 @@ def revc_file(traces, events_a_record=4):
                     struct.pack("<I", index << 16 | len(one) // 2) + one.astype("<u2").tobytes()
                     for index, one in enumerate(channels)
                 ]
-                records.append(
-                    struct.pack("<4I", 0x40000000, 1, number, 0x20000009 + board) + b"".join(words)
-                )
-        pieces.append(
-            midas_event(struct.pack("<I", 0xC0000000 | len(records)) + b"".join(records), 1700000000 + start)
-        )
+                records.append(struct.pack("<4I", 0x40000000, 1, number, 0x20000009 + board) + b"".join(words))
+        pieces.append(midas_event(struct.pack("<I", 0xC0000000 | len(records)) + b"".join(records), 1700000000 + start))
     return b"".join(pieces)
 
 
@@ -83,30 +75,13 @@ def revd_file(events, detectors=(1,), pretrigger=500, rate_khz=1250):
     pieces = []
     for event in events:
         body = struct.pack(
-            "<12I",
-            0x90008001,
-            0x50000000,
-            0,
-            0,
-            1,
-            1700000000,
-            0,
-            0,
-            0,
-            0x60000000,
-            0,
-            0x30000000 | len(detectors),
+            "<12I", 0x90008001, 0x50000000, 0, 0, 1, 1700000000, 0, 0, 0, 0x60000000, 0, 0x30000000 | len(detectors)
         )
         for detector in detectors:
             body += struct.pack("<8I", 0x20000000 | detector << 2, 0, 0, 0, 0, 0, 0, len(event))
             for number in reversed(range(len(event))):
                 body += struct.pack(
-                    "<5I",
-                    0x10000001 | pretrigger << 6 | number << 2,
-                    0,
-                    event.shape[1],
-                    0,
-                    rate_khz << 16 | 16,
+                    "<5I", 0x10000001 | pretrigger << 6 | number << 2, 0, event.shape[1], 0, rate_khz << 16 | 16
                 )
                 body += (event[number] + detector - 1).astype("<u2").tobytes()
         pieces.append(midas_event(body + struct.pack("<4I", 0xA0000000, 0, 0xC0000000, 0x80000001)))

@@ -7,29 +7,8 @@ import cdms_jax
 
 PACKAGE = Path(cdms_jax.__file__).parent
 # A layer imports only from those before it.
-LAYERS = [
-    "version",
-    "errors",
-    "settings",
-    "progress",
-    "detector",
-    "features",
-    "io",
-    "runtime",
-    "pulses",
-    "extraction",
-]
-LAYERS += [
-    "simulation",
-    "selection",
-    "models",
-    "studies",
-    "report",
-    "workflows",
-    "cli",
-    "__init__",
-    "__main__",
-]
+LAYERS = ["version", "errors", "settings", "progress", "detector", "features", "io", "runtime", "pulses", "extraction"]
+LAYERS += ["simulation", "selection", "models", "studies", "report", "workflows", "cli", "__init__", "__main__"]
 ONLY_IN = {
     "hydra": {"cli"},
     "omegaconf": {"cli"},
@@ -56,27 +35,18 @@ def imports_of(path):
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_flow_one_way(layer):
-    paths = [
-        path
-        for path in PACKAGE.rglob("*.py")
-        if path.relative_to(PACKAGE).parts[0].removesuffix(".py") == layer
-    ]
+    paths = [path for path in PACKAGE.rglob("*.py") if path.relative_to(PACKAGE).parts[0].removesuffix(".py") == layer]
     assert paths
     for path in paths:
         for name in imports_of(path):
             top, second, *_ = [*name.split("."), ""]
             assert top != "cdms_jax" or LAYERS.index(second) <= LAYERS.index(layer), (path, name)
             assert layer in ONLY_IN.get(top, {layer}), (path, name)
-            assert layer not in NEVER_IN.get(top, set()) | NEVER_IN.get(f"{top}.{second}", set()), (
-                path,
-                name,
-            )
+            assert layer not in NEVER_IN.get(top, set()) | NEVER_IN.get(f"{top}.{second}", set()), (path, name)
 
 
 def test_every_part_has_a_layer():
-    assert {path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in PACKAGE.rglob("*.py")} == set(
-        LAYERS
-    )
+    assert {path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in PACKAGE.rglob("*.py")} == set(LAYERS)
 
 
 def test_every_public_name_loads():

@@ -122,17 +122,12 @@ for model, seeds in {jobs}.items():
     np.testing.assert_allclose(four.filter(regex="^P"), table.filter(regex="^P"), rtol=1e-5, atol=1e-11)
     for model, seeds in jobs.items():
         one = cdms.train(table, model=model, seeds=seeds, **QUICK).predictions
-        np.testing.assert_allclose(
-            cdms.read_table(tmp_path / f"{model}.parquet")["y_pred"], one["y_pred"], atol=1e-4
-        )
+        np.testing.assert_allclose(cdms.read_table(tmp_path / f"{model}.parquet")["y_pred"], one["y_pred"], atol=1e-4)
 
 
 def test_the_gpu_check_runs():
     result = subprocess.run(
-        [sys.executable, ROOT / "scripts/gpu_check.py", "--rehearse"],
-        capture_output=True,
-        text=True,
-        check=False,
+        [sys.executable, ROOT / "scripts/gpu_check.py", "--rehearse"], capture_output=True, text=True, check=False
     )
     assert result.returncode == 0, result.stdout + result.stderr
     assert result.stdout.count("\nok  ") == 18

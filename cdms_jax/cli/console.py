@@ -44,11 +44,7 @@ class _Messages(logging.Handler):
         if (message := record.getMessage()) not in self._seen:
             self._seen.add(message)
             warning = record.levelno >= logging.WARNING
-            print(
-                f"warning: {message}" if warning else message,
-                file=sys.stderr if warning else sys.stdout,
-                flush=True,
-            )
+            print(f"warning: {message}" if warning else message, file=sys.stderr if warning else sys.stdout, flush=True)
 
 
 @contextmanager
@@ -62,15 +58,8 @@ def session() -> Iterator[None]:
     }.items():
         os.environ.setdefault(name, str(value))
     terminal, handler, level = Console(stderr=True), _Messages(), _log.level
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TaskProgressColumn(),
-        TimeRemainingColumn(),
-    )
-    display = (
-        Progress(*columns, console=terminal, transient=True) if terminal.is_terminal else _Lines(disable=True)
-    )
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
+    display = Progress(*columns, console=terminal, transient=True) if terminal.is_terminal else _Lines(disable=True)
     logging.getLogger("jax._src.xla_bridge").setLevel(logging.CRITICAL)  # `say_device` puts it plainly
     _log.addHandler(handler)
     _log.setLevel(logging.INFO)

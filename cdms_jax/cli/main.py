@@ -44,8 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("cdms: there is not enough memory for this job.", file=sys.stderr)
     except KeyboardInterrupt:
         print(
-            "cdms: stopped. No output is half written; the same command goes on from what was saved.",
-            file=sys.stderr,
+            "cdms: stopped. No output is half written; the same command goes on from what was saved.", file=sys.stderr
         )
         return 130
     return 1

@@ -48,9 +48,7 @@ def train(arguments: Namespace) -> int:
     from cdms_jax.report.run import what_it_saw
 
     console.say_device()
-    console.show(
-        rmse_table(run.metrics), ("Simulated data. " if run.metrics["simulated"] else "") + what_it_saw(run)
-    )
+    console.show(rmse_table(run.metrics), ("Simulated data. " if run.metrics["simulated"] else "") + what_it_saw(run))
     print(f"Wrote {folder}; see {folder / 'report.html'}")
     return 0
 
@@ -94,9 +92,7 @@ def _sweep(arguments: Namespace, given: list[str]) -> int:
         raise failures[0]
     console.say_device()
     _show(
-        sweep.compare(
-            parent.resolve(), [result for result in results if isinstance(result, Path)], arguments.rank_by
-        )
+        sweep.compare(parent.resolve(), [result for result in results if isinstance(result, Path)], arguments.rank_by)
     )
     print(f"The runs are in {parent}. For one page that compares them: cdms report {parent}")
     for failure in failures:
@@ -104,14 +100,10 @@ def _sweep(arguments: Namespace, given: list[str]) -> int:
     return 1 if failures else 0
 
 
-def _job(
-    files: tuple[Path, ...], parent: Path, fixed: set[str], values: dict[str, Any], given: list[str]
-) -> Path:
+def _job(files: tuple[Path, ...], parent: Path, fixed: set[str], values: dict[str, Any], given: list[str]) -> Path:
     label = " ".join(one for one in given if one not in fixed)
     try:
-        folder = sweep.run_job(
-            files, table_settings(values), TrainSettings.from_mapping(values), parent, label
-        )
+        folder = sweep.run_job(files, table_settings(values), TrainSettings.from_mapping(values), parent, label)
     except CdmsError as error:
         raise CdmsError(f"{error} (in the job {label})" if label else str(error)) from error
     _log.info("Done: %s", label or folder.name)
@@ -120,6 +112,4 @@ def _job(
 
 def _show(ranking: Ranking) -> None:
     simulated = "Simulated data. " if any(metrics["simulated"] for metrics in ranking.metrics) else ""
-    console.show(
-        ranking.table, " ".join([f"{simulated}RMSE in mm, ranked by {SCORES[ranking.by]}.", *ranking.notes])
-    )
+    console.show(ranking.table, " ".join([f"{simulated}RMSE in mm, ranked by {SCORES[ranking.by]}.", *ranking.notes]))

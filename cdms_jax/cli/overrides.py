@@ -20,7 +20,9 @@ _FOLDER_VARIABLE = "CDMS_LAUNCH_DIR"
 
 
 def compose(overrides: Sequence[str], groups: Groups | None = None) -> dict[str, Any]:
-    """The settings that differ from the defaults. The dataclasses check them; nothing is interpolated or instantiated."""
+    """The settings that differ from the defaults. The dataclasses check them; nothing is interpolated or
+    instantiated.
+    """
     if not overrides:
         return {}
     import hydra
@@ -43,10 +45,7 @@ def multirun(
     from hydra.core.global_hydra import GlobalHydra
 
     # The folder's name could hold anything, so it stays out of the override grammar.
-    require(
-        "${" not in str(folder.resolve()),
-        f"{folder.parent}: Hydra cannot work in a folder whose path holds ${{.",
-    )
+    require("${" not in str(folder.resolve()), f"{folder.parent}: Hydra cannot work in a folder whose path holds ${{.")
     os.environ[_FOLDER_VARIABLE] = str(folder.resolve())
     own = [
         f"hydra.sweep.dir=${{oc.env:{_FOLDER_VARIABLE}}}",
@@ -56,9 +55,7 @@ def multirun(
     ]
     with _hydra(groups):
         engine: Any = GlobalHydra.instance().hydra
-        batches = engine.multirun(
-            "job", functools.partial(_guarded, task), [*own, *_prepared(overrides, groups)]
-        )
+        batches = engine.multirun("job", functools.partial(_guarded, task), [*own, *_prepared(overrides, groups)])
     return [job.return_value for batch in batches for job in batch]
 
 
@@ -67,17 +64,14 @@ def from_file(path: Path, given: Sequence[str]) -> list[str]:
     with blame(path, OSError, ValueError, AttributeError, yaml.YAMLError):
         text = path.read_text(encoding="utf-8")
         require(
-            not any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text)),
-            "is no settings.yaml of a run.",
+            not any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text)), "is no settings.yaml of a run."
         )
         values = flattened(yaml.safe_load(text))
         odd = [name for name in values if not re.fullmatch(r"(?!hydra)[a-z][\w.]*", name) or "._" in name]
         require(not odd and "${" not in text, "is no settings.yaml of a run.")
     replaced = tuple(f"{key_of(override)}." for override in given)
     chosen = {
-        name.removesuffix(".kind"): value
-        for name, value in values.items()
-        if not f"{name}.".startswith(replaced)
+        name.removesuffix(".kind"): value for name, value in values.items() if not f"{name}.".startswith(replaced)
     }
     return [
         f"{name}={value if name in ('model', 'split') else json.dumps(value, ensure_ascii=False)}"
@@ -128,7 +122,8 @@ def _hydra(groups: Groups) -> Iterator[None]:
             yield
     except OverrideParseException as error:
         raise CdmsError(
-            f"{error.override.lstrip('+')} cannot be read as a setting. Write name=value, and quote lists: 'name=[1,2]'."
+            f"{error.override.lstrip('+')} cannot be read as a setting. Write name=value, and quote lists: "
+            "'name=[1,2]'."
         ) from error
     except (HydraException, OmegaConfBaseException) as error:
         message = str(error).strip().partition("\n")[0].replace("'++", "'")

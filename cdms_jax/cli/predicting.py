@@ -26,9 +26,7 @@ def predict(arguments: Namespace) -> None:
     reading, settings = table_settings(values), build(ExtractSettings, values)
     check_free(arguments.output, overwrite=True, inputs=[folder / "predictions.csv"])
     run = load(folder)
-    rows = predict_to_file(
-        run.predictor, inputs, arguments.output, settings, reading, overwrite=arguments.overwrite
-    )
+    rows = predict_to_file(run.predictor, inputs, arguments.output, settings, reading, overwrite=arguments.overwrite)
     console.say_device()
     print(
         f"Wrote {rows:,} rows to {arguments.output}"
@@ -47,8 +45,6 @@ def fiducial(arguments: Namespace) -> None:
         staged(folder, overwrite=arguments.overwrite, marker=_CURVE) as draft,
     ):
         write_table(curve, draft / _CURVE)
-        fiducial_page(curve, arguments.radius, simulated=run.metrics["simulated"]).write(
-            draft / "report.html"
-        )
+        fiducial_page(curve, arguments.radius, simulated=run.metrics["simulated"]).write(draft / "report.html")
     print(("Simulated data. " if run.metrics["simulated"] else "") + statement(curve, arguments.radius))
     print(f"Wrote {folder}; see {folder / 'report.html'}")

@@ -21,19 +21,14 @@ GROUPS: overrides.Groups = {"detector": "auto"}
 def simulate(arguments: Namespace) -> None:
     from cdms_jax.workflows.simulate import simulate
 
-    truth = simulate(
-        arguments.output, overwrite=arguments.overwrite, **overrides.compose(arguments.overrides, GROUPS)
-    )
+    truth = simulate(arguments.output, overwrite=arguments.overwrite, **overrides.compose(arguments.overrides, GROUPS))
     print(f"Wrote {len(truth):,} simulated events to {arguments.output}")
 
 
 def inspect(arguments: Namespace) -> None:
     from cdms_jax.workflows import inspect
 
-    (path,), settings = (
-        arguments.paths,
-        build(ExtractSettings, overrides.compose(arguments.overrides, GROUPS)),
-    )
+    (path,), settings = (arguments.paths, build(ExtractSettings, overrides.compose(arguments.overrides, GROUPS)))
     console.show(inspect.describe(path, settings))
     if arguments.events is None and not arguments.output:
         print("Add --events 0,1,2 to draw events.")
@@ -41,9 +36,7 @@ def inspect(arguments: Namespace) -> None:
     events = arguments.events or "0"
     require(re.fullmatch(r"\d+(,\d+)*", events), f"--events takes numbers such as 0,4,15, not {events!r}.")
     output = arguments.output or Path(f"{path.name}.html")
-    inspect.draw(
-        path, [int(number) for number in events.split(",")], output, settings, overwrite=arguments.overwrite
-    )
+    inspect.draw(path, [int(number) for number in events.split(",")], output, settings, overwrite=arguments.overwrite)
     console.say_device()
     print(f"Wrote {output}")
 
@@ -51,12 +44,9 @@ def inspect(arguments: Namespace) -> None:
 def extract(arguments: Namespace) -> None:
     from cdms_jax.workflows.extract import extract_to_file
 
-    launching = [
-        override for override in arguments.overrides if overrides.key_of(override).startswith("hydra")
-    ]
+    launching = [override for override in arguments.overrides if overrides.key_of(override).startswith("hydra")]
     settings = build(
-        ExtractSettings,
-        overrides.compose([one for one in arguments.overrides if one not in launching], GROUPS),
+        ExtractSettings, overrides.compose([one for one in arguments.overrides if one not in launching], GROUPS)
     )
     rows = extract_to_file(
         arguments.paths,
@@ -78,11 +68,7 @@ def select(arguments: Namespace) -> None:
     values = overrides.compose(arguments.overrides)
     reading = table_settings(values)
     selection, report = select_to_file(
-        arguments.paths,
-        arguments.output,
-        build(SelectSettings, values),
-        reading,
-        overwrite=arguments.overwrite,
+        arguments.paths, arguments.output, build(SelectSettings, values), reading, overwrite=arguments.overwrite
     )
     console.show(cut_flow(selection.table))
     print(f"Wrote {arguments.output} and {report}")
@@ -102,12 +88,11 @@ def _launch(launching: list[str], extraction: Extraction, journal: Journal) -> N
     if not missing:
         return
     task = functools.partial(_measure, extraction, journal)
-    results = overrides.multirun(
-        task, [f"input={','.join(missing)}", *launching], {}, journal.folder / "jobs"
-    )
+    results = overrides.multirun(task, [f"input={','.join(missing)}", *launching], {}, journal.folder / "jobs")
     if failures := [result for result in results if isinstance(result, CdmsError)]:
         raise CdmsError(
-            f"{failures[0]}\n{len(failures)} of {len(missing)} files failed. The others are kept for when you run this again."
+            f"{failures[0]}\n{len(failures)} of {len(missing)} files failed. "
+            "The others are kept for when you run this again."
         )
 
 

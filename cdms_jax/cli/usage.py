@@ -61,12 +61,7 @@ COMMANDS = {
         (1, 1),
         (
             (("--events",), {"metavar": "N,N", "help": "events to draw, counted from 0"}),
-            _file(
-                "-o",
-                "--output",
-                metavar="PAGE.html",
-                help="by default the file's name with .html, in this folder",
-            ),
+            _file("-o", "--output", metavar="PAGE.html", help="by default the file's name with .html, in this folder"),
         ),
         ("cdms inspect run7.mid.gz", "cdms inspect run7.mid.gz --events 0,4,15 -o events.html"),
     ),
@@ -77,18 +72,9 @@ COMMANDS = {
         (1, None),
         (
             _TABLE,
-            _file(
-                "--labels", metavar="TABLE", help="columns file, y (or x, z, radius) and, if you like, time"
-            ),
-            _file(
-                "--calibration",
-                metavar="TABLE|RUN_DIR",
-                help="reuse the templates, noise and settings kept there",
-            ),
-            (
-                ("-m", "--multirun"),
-                {"action": "store_true", "help": "one job a file, through hydra/launcher"},
-            ),
+            _file("--labels", metavar="TABLE", help="columns file, y (or x, z, radius) and, if you like, time"),
+            _file("--calibration", metavar="TABLE|RUN_DIR", help="reuse the templates, noise and settings kept there"),
+            (("-m", "--multirun"), {"action": "store_true", "help": "one job a file, through hydra/launcher"}),
         ),
         (
             "cdms extract raw/*.mid.gz --labels positions.csv -o scan.parquet",
@@ -102,10 +88,7 @@ COMMANDS = {
         "TABLE... -o TABLE [SETTING=VALUE...]",
         (1, None),
         (_TABLE,),
-        (
-            "cdms select scan.parquet -o clean.parquet",
-            "cdms select scan.parquet -o clean.parquet energy_window=null",
-        ),
+        ("cdms select scan.parquet -o clean.parquet", "cdms select scan.parquet -o clean.parquet energy_window=null"),
     ),
     "train": Command(
         "modelling",
@@ -138,10 +121,7 @@ COMMANDS = {
         "RUN_DIR --radius MM [-o DIR]",
         (1, 1),
         (
-            (
-                ("--radius",),
-                {"type": float, "metavar": "MM", "required": True, "help": "of the fiducial volume"},
-            ),
+            (("--radius",), {"type": float, "metavar": "MM", "required": True, "help": "of the fiducial volume"}),
             _FOLDER,
         ),
         ("cdms fiducial runs/mine --radius 38",),

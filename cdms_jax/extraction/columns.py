@@ -15,9 +15,7 @@ _TIMES_HOLD = (0, Fault.OFF_TRIGGER, Fault.MISSING_CROSSING)
 _FIT_HOLDS = (0, Fault.MISSING_CROSSING)
 
 
-def pulse_columns(
-    measured: Measurement, source: Source, live: Bool[np.ndarray, " channel"]
-) -> dict[str, np.ndarray]:
+def pulse_columns(measured: Measurement, source: Source, live: Bool[np.ndarray, " channel"]) -> dict[str, np.ndarray]:
     """`flags`, then the amplitudes, the times and the rest of the fit. What a fault spoils is NaN."""
     channels, rate = source.channels, source.sample_rate_hz
     verdict = flags.verdicts(measured.faults) * live
@@ -33,22 +31,12 @@ def pulse_columns(
     if not source.settings.amplitudes:
         return {"flags": flags.describe(verdict, channels), **timing}
 
-    gains = (
-        np.ones(len(channels))
-        if source.traces.gains is None
-        else np.abs(source.traces.gains[list(source.inputs)])
-    )
+    gains = np.ones(len(channels)) if source.traces.gains is None else np.abs(source.traces.gains[list(source.inputs)])
     units = {"amp": gains, "integral": gains, "delay": 1 / rate, "chi2": 1.0}
     verdict[(verdict == 0) & live & ~np.isfinite(measured.fit).all(axis=2)] = Fault.NO_TEMPLATE
     fit = np.where((np.isin(verdict, _FIT_HOLDS) & live)[..., None], measured.fit.astype(np.float64), np.nan)
     amplitudes, *rest = (
-        dict(
-            zip(
-                (column(name, quantity) for name in channels),
-                (fit[..., index] * units[quantity]).T,
-                strict=True,
-            )
-        )
+        dict(zip((column(name, quantity) for name in channels), (fit[..., index] * units[quantity]).T, strict=True))
         for index, quantity in enumerate(FIT_QUANTITIES)
     )
     others = {name: values for quantity in rest for name, values in quantity.items()}

@@ -46,9 +46,7 @@ class Extraction:
         with open_source(self.inputs[number], self.settings, self.expected) as source:
             return measuring.measure_source(source, self.calibration, journal, self.key(number))
 
-    def pieces(
-        self, journal: Journal, labels: Sequence[Mapping[str, float]] | None = None
-    ) -> Iterator[pd.DataFrame]:
+    def pieces(self, journal: Journal, labels: Sequence[Mapping[str, float]] | None = None) -> Iterator[pd.DataFrame]:
         """The table, a piece at a time. Labels given here beat a file's positions, but not its times."""
         attrs = record.as_attrs(self.record)
         for number in range(len(self.inputs)):
@@ -56,9 +54,7 @@ class Extraction:
                 piece.attrs = attrs
                 yield piece
 
-    def _pieces_of(
-        self, number: int, journal: Journal, labels: Mapping[str, float]
-    ) -> Iterator[pd.DataFrame]:
+    def _pieces_of(self, number: int, journal: Journal, labels: Mapping[str, float]) -> Iterator[pd.DataFrame]:
         key = self.key(number)
         with open_source(self.inputs[number], self.settings, self.expected) as source:
             summary = measuring.measure_source(source, self.calibration, journal, key)
@@ -81,9 +77,7 @@ class Extraction:
             }
             head |= own | {name: value for name, value in labels.items() if name != "time" or name not in own}
             pulses = pulse_columns(part.measured, source, live)
-            reasons.update(
-                flag.partition(":")[0] for text in pulses["flags"] if text for flag in text.split("|")
-            )
+            reasons.update(flag.partition(":")[0] for text in pulses["flags"] if text for flag in text.split("|"))
             events += len(part.labels)
             yield pd.DataFrame(head | pulses)
         _log.info(
@@ -132,9 +126,7 @@ def plan(
         calibration = calibration_from(inputs, settings)
     contents: dict[str, Any] = {"extraction": first.to_record()}
     contents |= {"calibration": calibration.to_record()} if calibration else {}
-    return Extraction(
-        inputs, settings, expected, calibration, contents | ({"simulated": True} if simulated else {})
-    )
+    return Extraction(inputs, settings, expected, calibration, contents | ({"simulated": True} if simulated else {}))
 
 
 def _as_before(
@@ -149,9 +141,7 @@ def _as_before(
     reading = build(ReadSettings, earlier["traces"]) if settings.traces == ReadSettings() else settings.traces
     calibration = Calibration.from_record(like["calibration"]) if settings.amplitudes else None
     if calibration and not needed:
-        needed = tuple(
-            name for name, count in zip(calibration.channels, calibration.pulses, strict=True) if count
-        )
+        needed = tuple(name for name, count in zip(calibration.channels, calibration.pulses, strict=True) if count)
     samples = calibration.template.shape[1] if calibration else None
     expected = Expected(build(Detector, earlier["detector"]), needed, earlier["file_channels"], samples)
     return replace(settings, pulses=pulses, traces=reading), expected, calibration

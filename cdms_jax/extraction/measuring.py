@@ -47,7 +47,7 @@ def measure_source(source: Source, calibration: Calibration | None, journal: Jou
     size = batch.events_per_call(len(source.channels), source.traces.samples)
     batches_a_part = -(-_EVENTS_A_PART // size)
     filters_for = functools.cache(
-        lambda windows: calibration and calibration.filters(source.channels, windows)
+        lambda windows: calibration.filters(source.channels, windows) if calibration else None
     )
 
     def measure(loader: Loader) -> Part:
@@ -55,9 +55,7 @@ def measure_source(source: Source, calibration: Calibration | None, journal: Jou
         windows, absent = source.windows(some), np.full(len(some.traces), np.nan)
         measured = batch.measure(some.traces, filters_for(windows), windows)
         advance(len(absent))
-        return Part(
-            measured, np.stack([some.columns.get(name, absent) for name in PER_EVENT], axis=1, dtype=float)
-        )
+        return Part(measured, np.stack([some.columns.get(name, absent) for name in PER_EVENT], axis=1, dtype=float))
 
     activity = np.zeros((4, len(source.channels)), np.int64)
     with progress.task(f"Extracting {source.name[-40:]}", source.traces.events) as advance:
@@ -80,7 +78,5 @@ def measure_source(source: Source, calibration: Calibration | None, journal: Jou
 def parts(journal: Journal, key: str, summary: Summary) -> Iterator[Part]:
     for number in range(summary.parts):
         part = journal.get(f"{key}-{summary.batch_size}-{number}", _NO_PART)
-        require(
-            part is not _NO_PART, f"{journal.folder}: this record of unfinished work is damaged. Delete it."
-        )
+        require(part is not _NO_PART, f"{journal.folder}: this record of unfinished work is damaged. Delete it.")
         yield part

@@ -45,7 +45,7 @@ def previews(source: Source, calibration: Calibration | None, events: Sequence[i
 def _preview(source: Source, calibration: Calibration | None, one: Batch, event: int) -> Preview:
     windows, raw = source.windows(one), one.traces[0].astype(np.float64)
     measured = batch.measure(
-        one.traces, calibration and calibration.filters(source.channels, windows), windows
+        one.traces, calibration.filters(source.channels, windows) if calibration else None, windows
     )
     verdict = flags.verdicts(measured.faults) * flags.live_channels(flags.activity(measured.faults))
     peak, times, height, fit, _ = Measurement(*(part[0] for part in measured))
@@ -54,9 +54,7 @@ def _preview(source: Source, calibration: Calibration | None, one: Batch, event:
     curves = np.full(raw.shape, np.nan)
     for row, template in enumerate(calibration.templates(source.channels, windows) if calibration else ()):
         if not verdict[0, row] and height[row] and np.isfinite(fit[row, 0]):
-            curves[row] = baseline[row] + np.sign(height[row]) * fit[row, 0] * np.roll(
-                template, int(fit[row, 2])
-            )
+            curves[row] = baseline[row] + np.sign(height[row]) * fit[row, 0] * np.roll(template, int(fit[row, 2]))
 
     def seconds(sample: np.ndarray) -> np.ndarray:
         return (sample - windows.trigger) / source.sample_rate_hz

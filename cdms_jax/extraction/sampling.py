@@ -45,10 +45,7 @@ def calibration_from(inputs: Sequence[Input], settings: ExtractSettings) -> Cali
         few = live & (calibration.pulses < ENOUGH_PULSES)
         if not few.any():
             return calibration
-    counts = [
-        f"{name} ({count})"
-        for name, count in zip(np.array(channels)[few], calibration.pulses[few], strict=True)
-    ]
+    counts = [f"{name} ({count})" for name, count in zip(np.array(channels)[few], calibration.pulses[few], strict=True)]
     _log.warning(
         "Too few clean pulses for a good template (%d are wanted) in channel %s: amplitudes are rough, or NaN "
         "where there is none. Extract more events together, or reuse a calibration.",

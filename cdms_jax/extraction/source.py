@@ -88,19 +88,13 @@ def open_source(item: Input, settings: ExtractSettings, expected: Expected | Non
         yield source
 
 
-def _channel_map(
-    traces: Traces, asked: Detector, expected: Expected | None
-) -> tuple[tuple[str, ...], tuple[int, ...]]:
+def _channel_map(traces: Traces, asked: Detector, expected: Expected | None) -> tuple[tuple[str, ...], tuple[int, ...]]:
     stated, count = traces.stated.channels or (), traces.channels
     names, inputs = asked.channels, asked.inputs
     if not names and expected:
         trained = expected.detector.channels or ()
         if stated:
-            names = (
-                tuple(name for name in trained if name in stated)
-                if set(expected.needed) <= set(stated)
-                else stated
-            )
+            names = tuple(name for name in trained if name in stated) if set(expected.needed) <= set(stated) else stated
         else:
             require(
                 count in (len(trained), expected.file_channels),
@@ -111,8 +105,7 @@ def _channel_map(
     names = names or stated or default_channels(count)
     if inputs:
         require(
-            max(inputs) < count,
-            f"detector.inputs asks for input {max(inputs)}, but there are only 0 to {count - 1}.",
+            max(inputs) < count, f"detector.inputs asks for input {max(inputs)}, but there are only 0 to {count - 1}."
         )
         return names, inputs
     if set(names) <= set(stated):
@@ -127,10 +120,7 @@ def _channel_map(
 
 def _require_fit(source: Source, expected: Expected) -> None:
     absent = [name for name in expected.needed if name not in source.channels]
-    require(
-        not absent,
-        f"lacks the channel {listed(absent)}, which is needed. It has {listed(source.channels, 16)}.",
-    )
+    require(not absent, f"lacks the channel {listed(absent)}, which is needed. It has {listed(source.channels, 16)}.")
     rate = expected.detector.sample_rate_hz or source.sample_rate_hz
     require(
         np.isclose(rate, source.sample_rate_hz, rtol=1e-6),

@@ -89,11 +89,7 @@ def digest(job: object) -> str:
 def _leaves(value: Any) -> list[np.ndarray]:
     if isinstance(value, dict):
         value = tuple(value[key] for key in sorted(value))
-    return (
-        [leaf for item in value for leaf in _leaves(item)]
-        if isinstance(value, tuple)
-        else [np.asarray(value)]
-    )
+    return [leaf for item in value for leaf in _leaves(item)] if isinstance(value, tuple) else [np.asarray(value)]
 
 
 def _refilled(form: Any, leaves: Iterator[np.ndarray]) -> Any:

@@ -19,10 +19,7 @@ def read_labels(path: Path, files: Sequence[Path]) -> list[dict[str, float]]:
         if "position" in (lower := {name.lower(): name for name in table}) and "y" not in table:
             table = table.rename(columns={lower["position"]: "y"})
         names = [name for name in TARGETS if name in table]
-        require(
-            "file" in table and names,
-            f"needs the columns file and y (or x, z, radius), but has {listed(table)}.",
-        )
+        require("file" in table and names, f"needs the columns file and y (or x, z, radius), but has {listed(table)}.")
         for name in names:
             table[name] = numbers_in(table[name])
         if "time" in table:
@@ -47,8 +44,6 @@ def _seconds(times: pd.Series) -> pd.Series:
     if pd.api.types.is_numeric_dtype(times):
         return times.astype(float)
     try:
-        return (
-            pd.to_datetime(times, format="ISO8601", utc=True) - pd.Timestamp(0, tz="UTC")
-        ).dt.total_seconds()
+        return (pd.to_datetime(times, format="ISO8601", utc=True) - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
     except ValueError as error:
         raise CdmsError("its times must be seconds, or dates such as 2024-04-17 13:05.") from error

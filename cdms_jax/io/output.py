@@ -11,9 +11,7 @@ from pathlib import Path
 from cdms_jax.errors import CdmsError, require
 
 
-def check_free(
-    path: Path, *, overwrite: bool, inputs: Iterable[Path] = (), marker: str | None = None
-) -> None:
+def check_free(path: Path, *, overwrite: bool, inputs: Iterable[Path] = (), marker: str | None = None) -> None:
     """Refuse a path that holds an input, or an earlier result unless asked.
 
     The output is a folder if `marker` is given; only a folder that holds that file is ever replaced.
@@ -25,8 +23,7 @@ def check_free(
         require(not held, f"{path}: writing here would overwrite the input {source}. Choose another output.")
     wanted = "folder" if marker else "file"
     require(
-        path.is_dir() if marker else path.is_file(),
-        f"{path}: exists, and is not a {wanted}. Choose another output.",
+        path.is_dir() if marker else path.is_file(), f"{path}: exists, and is not a {wanted}. Choose another output."
     )
     if marker and not any(path.iterdir()):
         return
@@ -44,9 +41,7 @@ def staged(path: Path, *, overwrite: bool = False, marker: str | None = None) ->
     target = path.resolve()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(
-            prefix=f".{target.name[:100]}.", suffix=".tmp", dir=target.parent
-        ) as stage:
+        with tempfile.TemporaryDirectory(prefix=f".{target.name[:100]}.", suffix=".tmp", dir=target.parent) as stage:
             draft = Path(stage, "new", target.name)
             (draft if marker else draft.parent).mkdir(parents=True)
             yield draft
@@ -63,8 +58,7 @@ def staged(path: Path, *, overwrite: bool = False, marker: str | None = None) ->
 def _replace_folder(draft: Path, target: Path) -> None:
     if target == Path.cwd():  # renaming would strand the user's shell
         require(
-            not any(target.iterdir()),
-            f"{target}: cannot be replaced from inside. Run the command from another folder.",
+            not any(target.iterdir()), f"{target}: cannot be replaced from inside. Run the command from another folder."
         )
         for entry in draft.iterdir():
             entry.rename(target / entry.name)

@@ -21,9 +21,7 @@ def as_paths(paths: PathLike | Iterable[PathLike]) -> list[Path]:
 
 def require_file(path: Path) -> None:
     require(path.exists(), f"{path}: no such file.")
-    require(
-        path.is_file(), f"{path}: is not a file. To use the files in a folder, name them, as in {path}/*."
-    )
+    require(path.is_file(), f"{path}: is not a file. To use the files in a folder, name them, as in {path}/*.")
     require(path.stat().st_size, f"{path}: is empty.")
 
 
@@ -44,12 +42,8 @@ def require_distinct(paths: Sequence[Path]) -> None:
     for path in paths:
         require_file(path)
         with blame(path, OSError), path.open("rb") as file:
-            alike = seen.setdefault(
-                (path.stat().st_size, hashlib.sha256(file.read(_GLANCE_BYTES)).digest()), []
-            )
+            alike = seen.setdefault((path.stat().st_size, hashlib.sha256(file.read(_GLANCE_BYTES)).digest()), [])
         for other in alike:
             same = path.samefile(other) or checksum(path) == checksum(other)
-            require(
-                not same, f"{path}: is the same as {other}, so its events would count twice. Give it once."
-            )
+            require(not same, f"{path}: is the same as {other}, so its events would count twice. Give it once.")
         alike.append(path)

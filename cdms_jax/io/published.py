@@ -14,21 +14,7 @@ from cdms_jax.errors import CdmsError, require
 from cdms_jax.io.paths import as_path, checksum
 from cdms_jax.io.tables.read import read_table
 
-POSITIONS_MM = (
-    0.0,
-    -3.969,
-    -9.988,
-    -12.502,
-    -17.992,
-    -19.7,
-    -21.034,
-    -24.077,
-    -29.5,
-    -36.116,
-    -39.4,
-    -41.01,
-    -41.9,
-)
+POSITIONS_MM = (0.0, -3.969, -9.988, -12.502, -17.992, -19.7, -21.034, -24.077, -29.5, -36.116, -39.4, -41.01, -41.9)
 HELD_OUT_MM = (-12.502, -29.5, -41.9)
 URL = (
     "https://raw.githubusercontent.com/aidan-dc/FAIR-UMN-CDMS-Studies/"
@@ -53,8 +39,7 @@ def published_files() -> list[Path]:
     for path in paths:
         require(path.is_file(), f"CDMS_DATA_DIR={folder} lacks {path.name}. {_where_to_get()}")
         require(
-            checksum(path) == SHA256[path.name],
-            f"{path}: is damaged, or not the published file: its SHA-256 differs.",
+            checksum(path) == SHA256[path.name], f"{path}: is damaged, or not the published file: its SHA-256 differs."
         )
     return paths
 
@@ -67,9 +52,7 @@ def _downloaded(name: str) -> Path:
     try:
         return Path(pooch.retrieve(URL + name, f"sha256:{SHA256[name]}", fname=name, path=cache))
     except ValueError as error:
-        raise CdmsError(
-            f"The download of {name} is damaged: its SHA-256 differs. {_where_to_get()}"
-        ) from error
+        raise CdmsError(f"The download of {name} is damaged: its SHA-256 differs. {_where_to_get()}") from error
     except OSError as error:
         raise CdmsError(f"The published scan could not be downloaded. {_where_to_get()}") from error
 

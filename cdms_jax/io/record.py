@@ -37,16 +37,11 @@ def merged(records: dict[Path, dict[str, Any]]) -> dict[str, Any]:
     (first_path, first), *others = records.items()
     result = dict(first)
     for path, other in others:
-        require(
-            measured_alike(first, other),
-            f"{path}: was extracted with another low-pass filter than {first_path}.",
-        )
+        require(measured_alike(first, other), f"{path}: was extracted with another low-pass filter than {first_path}.")
         result = {key: other[key] for key in other.keys() & {"extraction"}} | result
         for part in ("calibration", "selection"):
             if result.get(part) != other.get(part) and result.pop(part, None):
-                _log.warning(
-                    "%s: its %s differs from that of %s, so neither is kept.", path, part, first_path
-                )
+                _log.warning("%s: its %s differs from that of %s, so neither is kept.", path, part, first_path)
         if first.get("calibration") != other.get("calibration"):
             result["mixed_calibration"] = True
         if other.get("simulated"):
@@ -78,7 +73,5 @@ def parsed(text: str | bytes | None) -> dict[str, Any]:
         return {}
     contents = json.loads(text)
     version = contents.pop("format_version", None) if isinstance(contents, dict) else None
-    require(
-        version == FORMAT_VERSION, f"its record has format version {version}, which this release cannot read."
-    )
+    require(version == FORMAT_VERSION, f"its record has format version {version}, which this release cannot read.")
     return contents

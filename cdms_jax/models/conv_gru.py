@@ -23,9 +23,7 @@ class Recurrent(nn.Module):
     batch_norm: bool
 
     @nn.compact
-    def __call__(
-        self, x: Float[Array, "event channel quantity"], noise: Noise | None
-    ) -> Float[Array, "event target"]:
+    def __call__(self, x: Float[Array, "event channel quantity"], noise: Noise | None) -> Float[Array, "event target"]:
         highest = jax.lax.Precision.HIGHEST
         # A convolution whose window and stride are one channel is a dense layer on each channel.
         steps = nn.leaky_relu(nn.Dense(self.filters, precision=highest)(x), 0.01)
@@ -54,9 +52,7 @@ class ConvGru(Network):
 
     def layout(self, names: tuple[str, ...]) -> np.ndarray:
         foreign = [name for name in names if not features.parse(name)]
-        require(
-            not foreign, f"model=conv_gru needs columns that belong to a channel, unlike {listed(foreign)}."
-        )
+        require(not foreign, f"model=conv_gru needs columns that belong to a channel, unlike {listed(foreign)}.")
         place = {name: index for index, name in enumerate(names)}
         grid = np.array(
             [

@@ -69,9 +69,7 @@ class TrainingData:
         return _standardise(whole - sums[len(pools) :], whole, origin[owner], self.x.shape[1])
 
 
-def event_numbers(
-    masks: Any, most: int, chunk: int
-) -> tuple[Int[np.ndarray, "split chunks chunk"], np.ndarray]:
+def event_numbers(masks: Any, most: int, chunk: int) -> tuple[Int[np.ndarray, "split chunks chunk"], np.ndarray]:
     """Each mask's events in whole chunks, padded with its first event, and how many are real."""
     events = np.zeros((len(masks), max(1, -(-most // chunk)) * chunk), np.int32)
     counts = np.zeros(len(masks), np.int32)

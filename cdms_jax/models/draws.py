@@ -27,9 +27,7 @@ def dropout(x: Float[Array, "..."], rate: Array, salt: UInt32[Array, ""]) -> Flo
     return x * jnp.where(bits >= (rate * 2.0**32).astype(jnp.uint32), 1 / (1 - rate), 0.0).astype(x.dtype)
 
 
-def shuffled_batches(
-    salt: UInt32[Array, ""], count: Array, *, most_steps: int, size: int
-) -> Int[Array, "step size"]:
+def shuffled_batches(salt: UInt32[Array, ""], count: Array, *, most_steps: int, size: int) -> Int[Array, "step size"]:
     """An epoch's batches: the first count // size rows hold distinct numbers below `count`.
 
     A sort would cost more than the epoch. Instead the rows and the columns of the (step, slot) grid are

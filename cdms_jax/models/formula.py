@@ -96,7 +96,5 @@ def _combined(step: str, left: _Term, right: _Term) -> _Term:
     if not right.text or (step == "mul" and not left.text):
         return (right if right.text else left)._replace(factor=factor)
     return _Term(
-        factor,
-        f"{left.bare(1)} * {right.bare(1)}" if step == "mul" else f"{left.bare(1) or 1} / {right.bare(2)}",
-        1,
+        factor, f"{left.bare(1)} * {right.bare(1)}" if step == "mul" else f"{left.bare(1) or 1} / {right.bare(2)}", 1
     )

@@ -54,9 +54,7 @@ class Lasso(Linear):
         return alphas * self.target_scale_mm
 
     @staticmethod
-    def solve(
-        moments: Moments, strengths: Float[Array, " strength"]
-    ) -> Float[Array, "strength feature target"]:
+    def solve(moments: Moments, strengths: Float[Array, " strength"]) -> Float[Array, "strength feature target"]:
         one_target = functools.partial(_solve, moments.gram, strengths)
         return jax.vmap(one_target, in_axes=(1, 0), out_axes=2)(moments.cross, moments.target_variance)
 
@@ -64,10 +62,7 @@ class Lasso(Linear):
 def duality_gap(weights: Array, slope: Array, residual_variance: Array, alpha: Array) -> Array:
     """A bound on how far the objective is above its minimum. `slope` is Xᵀr / N."""
     feasible = alpha / jnp.maximum(jnp.abs(slope).max(), alpha)
-    return (
-        residual_variance * (1 - feasible) ** 2 / 2
-        + (alpha * jnp.abs(weights) - feasible * slope * weights).sum()
-    )
+    return residual_variance * (1 - feasible) ** 2 / 2 + (alpha * jnp.abs(weights) - feasible * slope * weights).sum()
 
 
 def _solve(gram: Array, strengths: Array, cross: Array, variance: Array) -> Float[Array, "strength feature"]:
@@ -76,14 +71,10 @@ def _solve(gram: Array, strengths: Array, cross: Array, variance: Array) -> Floa
     def step(state: _State) -> _State:
         weights = state.weights
         slope = cross - (gram * weights[None]).sum(axis=1)
-        gap = duality_gap(
-            weights, slope, variance - ((cross + slope) * weights).sum(), strengths[state.solved]
-        )
+        gap = duality_gap(weights, slope, variance - ((cross + slope) * weights).sum(), strengths[state.solved])
         rounding = 8 * jnp.finfo(float).eps * jnp.abs(weights).sum() ** 2
         done = (gap <= _GAP * variance + rounding) & (state.solved < count)
-        answers = jnp.where(
-            (done & (jnp.arange(count) == state.solved))[:, None], weights[None], state.answers
-        )
+        answers = jnp.where((done & (jnp.arange(count) == state.solved))[:, None], weights[None], state.answers)
         alpha = strengths[state.solved + done]
 
         excess = jnp.where(weights == 0, jnp.abs(slope) - alpha * (1 + 1e-11), 0.0)

@@ -19,9 +19,9 @@ from cdms_jax.models.data import Moments, TrainingData
 
 
 class Path(NamedTuple):
-    weights: Float[np.ndarray, "split strength feature target"]  # mm for each standard deviation
-    inputs: np.ndarray  # (split,): the features or principal components that the solver saw
-    zeros: np.ndarray  # (split, strength, target): how many of those got a weight of exactly zero
+    weights: Any  # (split, strength, feature, target): mm for each standard deviation
+    inputs: Any  # (split,): the features or principal components that the solver saw
+    zeros: Any  # (split, strength, target): how many of those got a weight of exactly zero
 
 
 class Affine(Model):
@@ -49,9 +49,7 @@ class Linear(Affine):
 
     @staticmethod
     @abc.abstractmethod
-    def solve(
-        moments: Moments, strengths: Float[Array, " strength"]
-    ) -> Float[Array, "strength feature target"]:
+    def solve(moments: Moments, strengths: Float[Array, " strength"]) -> Float[Array, "strength feature target"]:
         """One split's weights, for strengths in falling order. NaN where the solver did not converge."""
 
     def penalties(self, alphas: np.ndarray) -> np.ndarray:
@@ -81,17 +79,12 @@ class Linear(Affine):
 
 
 def linear_params(moments: Moments, weights: Float[np.ndarray, "split feature target"]) -> Params:
-    return {
-        "mean": moments.mean,
-        "scale": moments.scale,
-        "weights": weights,
-        "intercept": moments.target_mean,
-    }
+    return {"mean": moments.mean, "scale": moments.scale, "weights": weights, "intercept": moments.target_mean}
 
 
 @functools.cache
 def path_kernel(solve: Callable[[Moments, Array], Array], with_pca: bool) -> Callable[[Any, Moments], Path]:
-    def one_split(shared: tuple[Array, Array], moments: Moments) -> tuple[Array, Array, Array]:
+    def one_split(shared: tuple[Array, Array], moments: Moments) -> Path:
         strengths, share = shared
         used = jnp.isfinite(moments.scale)
         if with_pca:
@@ -99,9 +92,7 @@ def path_kernel(solve: Callable[[Moments, Array], Array], with_pca: bool) -> Cal
             larger = variances.sum() - jnp.cumsum(variances)  # eigh sorts upward
             used = larger <= share * variances.sum()
             axes = axes * used[None]
-            moments = moments._replace(
-                gram=jnp.diag(variances * used), cross=runtime.matmul(axes.T, moments.cross)
-            )
+            moments = moments._replace(gram=jnp.diag(variances * used), cross=runtime.matmul(axes.T, moments.cross))
         weights = jnp.where(used[None, :, None], solve(moments, strengths), 0.0)
         zeros = ((weights == 0) & used[None, :, None]).sum(axis=1)
         return Path(runtime.matmul(axes[None], weights) if with_pca else weights, used.sum(), zeros)

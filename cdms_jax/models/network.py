@@ -51,17 +51,13 @@ class Network(Model):
             "scale": np.where(layout >= 0, data.moments.scale[:, layout], np.inf),
         }
         module = self.module(data.y.shape[1])
-        variables, history = loop.train(
-            module, replace(data, x=data.x[:, layout]), scaling, rates, trainer, journal
-        )
+        variables, history = loop.train(module, replace(data, x=data.x[:, layout]), scaling, rates, trainer, journal)
         return Fit({**scaling, "layout": np.stack([layout] * splits), "variables": variables}, history)
 
     def predict(self, params: Params, x: Float[Array, "event feature"]) -> Estimate:
         inputs = (x[:, params["layout"]] - params["mean"][None]) / params["scale"][None]
         module = self.module(len(params["variables"]["params"]["output"]["bias"]))
-        return Estimate(
-            jnp.asarray(module.apply(params["variables"], inputs.astype(jnp.float32), None), x.dtype)
-        )
+        return Estimate(jnp.asarray(module.apply(params["variables"], inputs.astype(jnp.float32), None), x.dtype))
 
 
 class Linear(nn.Module):
@@ -83,21 +79,14 @@ class Linear(nn.Module):
 
 
 def dense_stack(
-    x: Float[Array, "event input"],
-    widths: tuple[int, ...],
-    targets: int,
-    *,
-    batch_norm: bool,
-    noise: loop.Noise | None,
+    x: Float[Array, "event input"], widths: tuple[int, ...], targets: int, *, batch_norm: bool, noise: loop.Noise | None
 ) -> Float[Array, "event target"]:
     """Hidden layers of Linear, BatchNorm, LeakyReLU and Dropout, then the output layer."""
     x = x.T
     for layer, width in enumerate(widths):
         x = Linear(width, use_bias=not batch_norm)(x)  # BatchNorm would cancel a bias
         if batch_norm:
-            x = nn.BatchNorm(
-                use_running_average=noise is None, axis=0, momentum=0.9, use_fast_variance=False
-            )(x)
+            x = nn.BatchNorm(use_running_average=noise is None, axis=0, momentum=0.9, use_fast_variance=False)(x)
         x = nn.leaky_relu(x, 0.01)
         if noise is not None:
             x = draws.dropout(x, noise.dropout, draws.derive(noise.salt, layer))

@@ -37,9 +37,7 @@ class Pruned(Affine):
     drop: str = "first"  # the first above the threshold in column order, as in the paper; or the largest
 
     def __post_init__(self) -> None:
-        require(
-            self.threshold > 1, f"model.threshold must be above 1, the smallest VIF, not {self.threshold}."
-        )
+        require(self.threshold > 1, f"model.threshold must be above 1, the smallest VIF, not {self.threshold}.")
         require_choice(self.drop, "model.drop", ("first", "largest"))
 
     def prune(self, moments: Moments) -> Pruning:
@@ -77,15 +75,10 @@ def prune_kernel() -> Callable[[Any, Moments], Pruning]:
             factors = jnp.diag(inverse)
             gone = jnp.where(largest, factors.argmax(), (factors > threshold).argmax())
             stays = jnp.arange(len(factors)) != gone
-            return (inverse - jnp.outer(inverse[gone] / factors[gone], inverse[gone])) * jnp.outer(
-                stays, stays
-            )
+            return (inverse - jnp.outer(inverse[gone] / factors[gone], inverse[gone])) * jnp.outer(stays, stays)
 
         start = inverse_of(jnp.isfinite(moments.scale))
-        kept = (
-            jnp.diag(jax.lax.while_loop(lambda inverse: jnp.diag(inverse).max() > threshold, drop_one, start))
-            > 0
-        )
+        kept = jnp.diag(jax.lax.while_loop(lambda inverse: jnp.diag(inverse).max() > threshold, drop_one, start)) > 0
         inverse = inverse_of(kept)  # afresh, as dropping a duplicate costs the update its precision
         weights, freedom = runtime.matmul(inverse, moments.cross), moments.count - kept.sum() - 1
         residual = jnp.maximum(moments.target_variance - (weights * moments.cross).sum(axis=0), 1e-300)

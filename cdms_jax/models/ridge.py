@@ -15,16 +15,12 @@ from cdms_jax.settings import require_positive
 _RANK_TOLERANCE = 1e-13
 
 
-def solve_ridge(
-    moments: Moments, strengths: Float[Array, " strength"]
-) -> Float[Array, "strength feature target"]:
+def solve_ridge(moments: Moments, strengths: Float[Array, " strength"]) -> Float[Array, "strength feature target"]:
     variances, axes = eigh(moments.gram)
     projected = matmul(axes.T, moments.cross)
 
     def shrink(alpha: Array) -> Array:
-        gain = jnp.where(
-            variances > _RANK_TOLERANCE * variances[-1], 1 / (variances + alpha / moments.count), 0
-        )
+        gain = jnp.where(variances > _RANK_TOLERANCE * variances[-1], 1 / (variances + alpha / moments.count), 0)
         return matmul(axes, gain[:, None] * projected)
 
     return jax.vmap(shrink)(strengths)

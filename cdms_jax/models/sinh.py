@@ -27,8 +27,7 @@ class Sinh(Model):
         pools, owner = data.pools
         t = _parameter(data.x)
         require(
-            all(np.ptp(t[pool]) > 0 for pool in pools),
-            f"{' − '.join(self.columns())} is constant, so no sinh fits it.",
+            all(np.ptp(t[pool]) > 0 for pool in pools), f"{' − '.join(self.columns())} is constant, so no sinh fits it."
         )
         fitted = np.array([[_least_squares(t[pool], y) for y in data.y[pool].T] for pool in pools])[owner]
         return Fit(dict(zip("abcd", np.moveaxis(fitted, 2, 0), strict=True)))
@@ -55,10 +54,7 @@ def _least_squares(t: "np.ndarray | Array", y: np.ndarray) -> tuple[float, float
         slope = (centred * y).sum() / max((centred**2).sum(), 1e-300)
         return slope, y.mean() - slope * curve.mean(), y - y.mean() - slope * centred
 
-    tries = [
-        least_squares(lambda shape: line(shape)[2], (b, 0.0), bounds=((1e-3, -10), (10, 10)))
-        for b in (0.3, 1.5)
-    ]
+    tries = [least_squares(lambda shape: line(shape)[2], (b, 0.0), bounds=((1e-3, -10), (10, 10))) for b in (0.3, 1.5)]
     best = min(tries, key=lambda result: result.cost).x
     a, d, _ = line(best)
     return a, best[0] / scale, mean + best[1] * scale, d

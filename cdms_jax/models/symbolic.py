@@ -54,12 +54,8 @@ class Symbolic(Model):
                 :_MOST_EVENTS
             ]
             programs = self._search(data.x[events] * units, data.y[events, 0], int(data.seeds[split]))
-            checks = runtime.padded(
-                np.flatnonzero(data.validation[split])[: 2 * _MOST_EVENTS], 2 * _MOST_EVENTS
-            )
-            guesses = np.array(
-                [runtime.in_float64(_evaluate, one, data.x[checks] * units) for one in programs]
-            )
+            checks = runtime.padded(np.flatnonzero(data.validation[split])[: 2 * _MOST_EVENTS], 2 * _MOST_EVENTS)
+            guesses = np.array([runtime.in_float64(_evaluate, one, data.x[checks] * units) for one in programs])
             with np.errstate(over="ignore", invalid="ignore"):
                 errors = (guesses - data.y[checks, 0])[:, : data.validation[split].sum()]
                 front = _front(programs, np.sqrt((errors**2).mean(axis=1)), self.max_length + 8)
@@ -101,9 +97,7 @@ def _steps(tree: Any, column: dict[int, int]) -> list[tuple[str, int, float]]:
     for node in tree.Nodes:
         if node.IsLeaf:
             steps.append(
-                ("variable", column[node.HashValue], node.Value)
-                if node.IsVariable
-                else ("constant", 0, node.Value)
+                ("variable", column[node.HashValue], node.Value) if node.IsVariable else ("constant", 0, node.Value)
             )
         else:
             name = {"+": "add", "*": "mul", "/": "div"}.get(node.Name, node.Name)
@@ -119,7 +113,5 @@ def _front(programs: list[formula.Program], rmse: np.ndarray, size: int) -> dict
             kept.append(index)
     require(kept, "The search found no formula that is finite on the validation events.")
     rows = runtime.padded(np.array(kept[-size:]), size)
-    front = {
-        name: np.stack([getattr(programs[row], name) for row in rows]) for name in formula.Program._fields
-    }
+    front = {name: np.stack([getattr(programs[row], name) for row in rows]) for name in formula.Program._fields}
     return front | {"rmse": np.where(np.arange(size) < len(kept), rmse[rows], np.nan)}

@@ -66,12 +66,7 @@ class Program(NamedTuple):
 
 
 def train(
-    module: nn.Module,
-    data: TrainingData,
-    scaling: Params,
-    rates: Rates,
-    trainer: Trainer,
-    journal: Journal | None,
+    module: nn.Module, data: TrainingData, scaling: Params, rates: Rates, trainer: Trainer, journal: Journal | None
 ) -> tuple[Params, dict[str, np.ndarray]]:
     """Each split's variables at its best epoch, and the RMSE curves (split, epoch), NaN after a stop."""
     counts, checks = data.train.sum(axis=1), data.validation.sum(axis=1)
@@ -102,7 +97,7 @@ def train(
         advance(epoch)
         while epoch < trainer.epochs and not abandoned.is_set():
             count = min(stride, trainer.epochs - epoch)
-            shared = (table, Rates(*np.float32(rates)), np.int32([epoch, count, patience]))
+            shared = (table, Rates(*map(np.float32, rates)), np.array([epoch, count, patience], np.int32))
             state, latest = program.run(shared, (splits, state))
             curves[:, epoch : epoch + count] = np.asarray(latest)[:, :count]
             if epoch + count > np.max(state.best_epoch) + patience:
@@ -110,9 +105,7 @@ def train(
             epoch += count
             advance(count)
             if journal:
-                journal.put_now_and_then(
-                    f"seeds-{members[0]}", (epoch, state, curves), last=epoch == trainer.epochs
-                )
+                journal.put_now_and_then(f"seeds-{members[0]}", (epoch, state, curves), last=epoch == trainer.epochs)
         best_epoch = np.asarray(state.best_epoch)
         history = {"train": curves[..., 0], "validation": curves[..., 1], "best_epoch": best_epoch}
         history["diverged"] = ~np.isfinite(state.weights).all(axis=1) | np.isinf(state.best_rmse)
@@ -125,23 +118,19 @@ def train(
 @functools.cache
 def program_for(module: nn.Module, inputs: tuple[int, ...], batch: int) -> Program:
     def initial(seed: Array) -> Any:
-        return module.init(
-            jax.random.key(seed, impl="threefry2x32"), jnp.zeros((1, *inputs), jnp.float32), None
-        )
+        return module.init(jax.random.key(seed, impl="threefry2x32"), jnp.zeros((1, *inputs), jnp.float32), None)
 
     shapes = jax.eval_shape(initial, np.uint32(0))["params"]
     named, structure = jax.tree.flatten_with_path(shapes)
     ends = np.cumsum([leaf.size for _, leaf in named])
-    penalised = np.concatenate(
-        [np.full(leaf.size, "kernel" in str(path[-1]), np.float32) for path, leaf in named]
-    )
+    penalised = np.concatenate([np.full(leaf.size, "kernel" in str(path[-1]), np.float32) for path, leaf in named])
     adam = optax.scale_by_adam()
 
     def variables(weights: Any, statistics: Any) -> Params:
-        split = np.split if isinstance(weights, np.ndarray) else jnp.split
+        split: Any = np.split if isinstance(weights, np.ndarray) else jnp.split
         pieces = zip(split(weights, ends[:-1], axis=-1), named, strict=True)
-        params = structure.unflatten(
-            piece.reshape(piece.shape[:-1] + leaf.shape) for piece, (_, leaf) in pieces
+        params = jax.tree.unflatten(
+            structure, [piece.reshape(piece.shape[:-1] + leaf.shape) for piece, (_, leaf) in pieces]
         )
         return {"params": params, **statistics}
 
@@ -157,9 +146,7 @@ def program_for(module: nn.Module, inputs: tuple[int, ...], batch: int) -> Progr
 
         def squared_errors(weights: Array, statistics: Any, events: Array, noise: Noise | None) -> Any:
             scaled = (gather(x, events) - split.mean[None]) * split.inverse_scale[None]
-            output, updated = module.apply(
-                variables(weights, statistics), scaled, noise, mutable=list(statistics)
-            )
+            output, updated = module.apply(variables(weights, statistics), scaled, noise, mutable=list(statistics))
             return ((output - gather(y, events)) ** 2).sum(axis=1), updated
 
         def loss(weights: Array, statistics: Any, events: Array, salt: Array) -> Any:
@@ -168,26 +155,20 @@ def program_for(module: nn.Module, inputs: tuple[int, ...], batch: int) -> Progr
 
         def step(old: Any, batch: tuple[Array, Array, Array]) -> tuple[Any, Array]:
             (weights, statistics, moments), (events, salt, real) = old, batch
-            (rmse, statistics), slope = jax.value_and_grad(loss, has_aux=True)(
-                weights, statistics, events, salt
-            )
+            (rmse, statistics), slope = jax.value_and_grad(loss, has_aux=True)(weights, statistics, events, salt)
             slope += penalised * (rates.l1 * jnp.sign(weights) + 2 * rates.l2 * weights)
             update, moments = adam.update(slope, moments)
             return _where(real, (weights - rates.learning_rate * update, statistics, moments), old), rmse
 
         def validation_rmse(weights: Array, statistics: Any) -> Array:
-            errors = jax.lax.map(
-                lambda events: squared_errors(weights, statistics, events, None)[0], split.validation
-            )
+            errors = jax.lax.map(lambda events: squared_errors(weights, statistics, events, None)[0], split.validation)
             real = jnp.arange(errors.size).reshape(errors.shape) < split.validation_count
             return jnp.sqrt(jnp.where(real, errors, 0.0).sum() / split.validation_count)
 
         def epoch(number: Array, carry: tuple[_State, Array]) -> tuple[_State, Array]:
             (state, curves), now = carry, first_epoch + number
             salt, steps = draws.derive(draws.scramble(split.seed), now), jnp.arange(len(split.train))
-            order = draws.shuffled_batches(
-                draws.scramble(salt), split.train_count, most_steps=len(steps), size=batch
-            )
+            order = draws.shuffled_batches(draws.scramble(salt), split.train_count, most_steps=len(steps), size=batch)
             real = steps < split.train_count // batch  # splits of unequal size idle at the end
             batches = (gather(split.train.reshape(-1), order), draws.derive(salt, steps), real)
             learned, losses = jax.lax.scan(step, state[:3], batches)

@@ -53,9 +53,7 @@ def events_per_call(channels: int, samples: int) -> int:
     return runtime.batch_size(32 * channels * samples, cpu=on_cpu, most=2**27 // (channels * samples) + 1)
 
 
-def measure(
-    traces: Real[np.ndarray, "event channel sample"], filters: Filter | None, windows: Windows
-) -> Measurement:
+def measure(traces: Real[np.ndarray, "event channel sample"], filters: Filter | None, windows: Windows) -> Measurement:
     """Measure up to `events_per_call` events. Fewer are padded, so one program serves a whole run."""
     size = events_per_call(*traces.shape[1:])
     result = kernel(windows)(filters, runtime.padded(_for_device(traces, windows), size))

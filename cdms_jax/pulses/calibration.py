@@ -30,9 +30,7 @@ class Calibration:
     def templates(self, channels: tuple[str, ...], windows: Windows) -> Float[np.ndarray, "channel sample"]:
         """For these channels, moved to this trigger; NaN where there is none of this length."""
         return np.roll(
-            self._rows(self.template, channels, windows.samples),
-            windows.trigger - self.pretrigger_samples,
-            axis=1,
+            self._rows(self.template, channels, windows.samples), windows.trigger - self.pretrigger_samples, axis=1
         )
 
     def filters(self, channels: tuple[str, ...], windows: Windows) -> Filter:
@@ -46,8 +44,7 @@ class Calibration:
 
     def to_record(self) -> dict[str, Any]:
         return {
-            name: record.packed(value) if isinstance(value, np.ndarray) else value
-            for name, value in vars(self).items()
+            name: record.packed(value) if isinstance(value, np.ndarray) else value for name, value in vars(self).items()
         }
 
     @classmethod
@@ -70,10 +67,7 @@ def calibrate(
     count, samples = len(channels), windows.samples
     window = slice(*windows.baseline)
     shapes, heights = np.zeros((count, samples)), np.zeros(count)
-    whole, short = (
-        np.zeros((count, samples // 2 + 1)),
-        np.zeros((count, (window.stop - window.start) // 2 + 1)),
-    )
+    whole, short = (np.zeros((count, samples // 2 + 1)), np.zeros((count, (window.stop - window.start) // 2 + 1)))
     pulses, empties, activity = np.zeros(count, int), np.zeros(count, int), np.zeros((4, count), int)
     # Any filter will do here, and having one lets this pass share the extraction's compiled program.
     spike = optimal_filter.design(np.eye(1, samples).repeat(count, axis=0), np.ones(whole.shape), rate)
@@ -99,15 +93,11 @@ def calibrate(
     with np.errstate(invalid="ignore", divide="ignore"):
         frequencies, coarse = np.fft.rfftfreq(samples), np.fft.rfftfreq(window.stop - window.start)
         # Removing a stretch's mean empties its lowest two bins.
-        from_baselines = (
-            np.array([np.interp(frequencies, coarse[2:], row[2:]) for row in short]) / pulses[:, None]
-        )
+        from_baselines = np.array([np.interp(frequencies, coarse[2:], row[2:]) for row in short]) / pulses[:, None]
         noise = np.where((empties >= ENOUGH_PULSES)[:, None], whole / empties[:, None], from_baselines)
         noise = np.maximum(noise, ((_NOISE_FLOOR * heights / pulses) ** 2 / rate)[:, None])
         template = shapes / shapes.max(axis=1, keepdims=True)
-    return Calibration(channels, rate, windows.trigger, template, noise, pulses), flags.live_channels(
-        activity
-    )
+    return Calibration(channels, rate, windows.trigger, template, noise, pulses), flags.live_channels(activity)
 
 
 def _levelled(traces: np.ndarray, baseline: slice) -> np.ndarray:

@@ -75,8 +75,8 @@ def crossing_times(pulse: Pulse, windows: Windows) -> Float[Array, " level"]:
 
     outer = pulse.peak + _OUTWARD * steps
     under, over = (pulse.polarity * _take(pulse.blocks.reshape(-1), at) for at in (outer, outer - _OUTWARD))
-    times = _OUTWARD * (steps - (levels[:, 0] - under) / (over - under))
-    times = jnp.where((outer >= windows.baseline[0]) & (outer < windows.samples), times, jnp.nan)
+    walked = _OUTWARD * (steps - (levels[:, 0] - under) / (over - under))
+    times = jnp.where((outer >= windows.baseline[0]) & (outer < windows.samples), walked, jnp.nan)
     rising = len(RISING_PERCENT)
     return jnp.concatenate([times[:rising], jnp.zeros(1, times.dtype), times[rising:]])
 

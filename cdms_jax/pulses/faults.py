@@ -50,8 +50,7 @@ def find_faults(
     # What may be left of the pulse at the end, allowing its tail to slow threefold after f20.
     remains = 0.2 * 2 ** ((pulse.peak + at["f20"] - windows.samples) / (3 * (at["f20"] - at["f40"])))
     found = {
-        Fault.NOT_FINITE: jnp.issubdtype(raw.dtype, jnp.floating)
-        and ~jnp.isfinite(raw.astype(jnp.float32).sum()),
+        Fault.NOT_FINITE: jnp.issubdtype(raw.dtype, jnp.floating) and ~jnp.isfinite(raw.astype(jnp.float32).sum()),
         Fault.FLAT: pulse.height == 0,
         Fault.WRAPPED: _is_wrapped(raw, near, pulse, windows),
         Fault.NO_PULSE: ~(jnp.minimum(pulse.height, _steepest_change(pulse)) > significant),
@@ -60,8 +59,7 @@ def find_faults(
         Fault.SATURATED: (top > limits.flat_top * (at["f80"] - at["r80"]))
         & (top > limits.flat_top_rise_times * (at["r90"] - at["r10"])),
         Fault.PILE_UP: exceeds(second_rise, limits.pile_up_one_channel),
-        Fault.BASELINE_DRIFT: exceeds(-tail, limits.baseline_drift)
-        | exceeds(tail, limits.baseline_drift + remains),
+        Fault.BASELINE_DRIFT: exceeds(-tail, limits.baseline_drift) | exceeds(tail, limits.baseline_drift + remains),
         Fault.OFF_TRIGGER: jnp.abs(pulse.peak + at["r20"] - windows.trigger) > windows.max_delay,
         Fault.MISSING_CROSSING: jnp.isnan(times.sum()),
         Fault.SECOND_RISE: exceeds(second_rise, limits.pile_up),
@@ -90,8 +88,7 @@ def _second_rise(pulse: Pulse) -> Float[Array, ""]:
     lags = (1, 2, 4, _GROUP, 2 * _GROUP)
     high = jnp.pad(pulse.high, lags[-1])
     later, earlier = (
-        functools.reduce(jnp.maximum, (high[lags[-1] + way * lag :][:count] for lag in lags))
-        for way in (1, -1)
+        functools.reduce(jnp.maximum, (high[lags[-1] + way * lag :][:count] for lag in lags)) for way in (1, -1)
     )
     away = jnp.arange(count) - jnp.floor(pulse.peak / size)
     beyond = jnp.where(away > 0, later, jnp.where(away < 0, earlier, 0.0))

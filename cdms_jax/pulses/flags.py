@@ -22,12 +22,7 @@ def verdicts(faults: Int[np.ndarray, "event channel"]) -> Int[np.ndarray, "event
 def activity(faults: Int[np.ndarray, "event channel"]) -> Int[np.ndarray, "4 channel"]:
     """Counts that add up over batches: events, events with any pulse, pulses, and flat traces."""
     pulsed = faults & _SILENT == 0
-    counts = (
-        len(faults),
-        pulsed.any(axis=1).sum(),
-        pulsed.sum(axis=0),
-        (faults & Fault.FLAT != 0).sum(axis=0),
-    )
+    counts = (len(faults), pulsed.any(axis=1).sum(), pulsed.sum(axis=0), (faults & Fault.FLAT != 0).sum(axis=0))
     return np.stack(np.broadcast_arrays(*counts)).astype(np.int64)
 
 
@@ -46,8 +41,7 @@ def describe(verdict: Int[np.ndarray, "event channel"], channels: tuple[str, ...
     names = np.array(channels)
     described = [
         "|".join(
-            f"{str(Fault(bit).name).lower()}:{'+'.join(names[row == bit])}"
-            for bit in sorted({*row.tolist()} - {0})
+            f"{str(Fault(bit).name).lower()}:{'+'.join(names[row == bit])}" for bit in sorted({*row.tolist()} - {0})
         )
         for row in patterns
     ]

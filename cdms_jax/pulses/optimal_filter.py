@@ -28,9 +28,7 @@ def design(template: np.ndarray, noise_psd: np.ndarray, sample_rate_hz: float) -
     return Filter(jnp.asarray(kernel.astype(np.complex64)), *(jnp.asarray(np.float32(x)) for x in rest))
 
 
-def fit(
-    trace: Float[Array, " sample"], polarity: Array, optimal: Filter, max_delay: int
-) -> Float[Array, "4"]:
+def fit(trace: Float[Array, " sample"], polarity: Array, optimal: Filter, max_delay: int) -> Float[Array, "4"]:
     """Amplitude, integral amplitude, delay in samples and χ², at the delay with the largest amplitude."""
     spectrum = jnp.fft.rfft(trace)
     circular = jnp.fft.irfft(spectrum * optimal.kernel, len(trace))

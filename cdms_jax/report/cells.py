@@ -28,14 +28,8 @@ def rmse_table(metrics: dict[str, Any]) -> pd.DataFrame:
     for part, values in metrics["rmse_mm"].items():
         if finite := [value for value in values if value is not None]:
             rows.append(
-                (
-                    PART_NAMES[part],
-                    median(values),
-                    *((min(finite), max(finite)) if len(finite) > 1 else (np.nan,) * 2),
-                )
+                (PART_NAMES[part], median(values), *((min(finite), max(finite)) if len(finite) > 1 else (np.nan,) * 2))
             )
     if metrics["inner_rmse_mm"] is not None:
         rows.append(("training positions, left out in turn", metrics["inner_rmse_mm"], np.nan, np.nan))
-    return pd.DataFrame(rows, columns=["events", "RMSE (mm)", "best seed", "worst seed"]).dropna(
-        axis=1, how="all"
-    )
+    return pd.DataFrame(rows, columns=["events", "RMSE (mm)", "best seed", "worst seed"]).dropna(axis=1, how="all")

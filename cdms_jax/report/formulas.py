@@ -11,9 +11,7 @@ from cdms_jax.studies.predictor import Predictor
 def sinh_text(predictor: Predictor, target: int = 0) -> str:
     a, b, c, d = (predictor.params[name][0, target] for name in "abcd")
     scale, unit = (1e6, " in µs") if features.is_time(predictor.names[0]) else (1, "")
-    curve = f"{a:.4g} sinh({b / scale:.4g} (t − {c * scale:.4g})) + {d:.4g}".replace("+ -", "− ").replace(
-        "− -", "+ "
-    )
+    curve = f"{a:.4g} sinh({b / scale:.4g} (t − {c * scale:.4g})) + {d:.4g}".replace("+ -", "− ").replace("− -", "+ ")
     return f"{predictor.targets[target]} = {curve} mm, with t = {' − '.join(predictor.names)}{unit}."
 
 
@@ -25,8 +23,7 @@ def pareto_front(predictor: Predictor, history: dict[str, np.ndarray]) -> pd.Dat
             "length": np.count_nonzero(front["codes"][row]),
             "validation RMSE (mm)": float(front["rmse"][row]),
             "formula": formula.as_text(
-                formula.Program(*(front[name][row] for name in formula.Program._fields)),
-                list(predictor.names),
+                formula.Program(*(front[name][row] for name in formula.Program._fields)), list(predictor.names)
             ),
         }
         for row in np.flatnonzero(np.isfinite(front["rmse"]))

@@ -74,10 +74,7 @@ class Page:
                 figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
                 self._pdfs[name] = pdf.getvalue()
         self._add(
-            "figure",
-            caption=caption,
-            width=round(size[0] * _CSS_DPI),
-            png=base64.b64encode(png.getvalue()).decode(),
+            "figure", caption=caption, width=round(size[0] * _CSS_DPI), png=base64.b64encode(png.getvalue()).decode()
         )
 
     def write(self, path: Path) -> None:
@@ -85,8 +82,7 @@ class Page:
         source = Path(__file__).with_name("page.html.j2").read_text(encoding="utf-8")
         template = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(source)
         path.write_text(
-            template.render(title=self._title, simulated=self._simulated, blocks=self._blocks),
-            encoding="utf-8",
+            template.render(title=self._title, simulated=self._simulated, blocks=self._blocks), encoding="utf-8"
         )
         for name, pdf in self._pdfs.items():
             (path.parent / "figures").mkdir(exist_ok=True)

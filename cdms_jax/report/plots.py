@@ -19,21 +19,12 @@ def against_truth(axis: Any, true: np.ndarray, predicted: np.ndarray, held: np.n
     for rows, part, label in ((~held, "train", "model-learning"), (held, "held_out", "held-out")):
         if rows.any():
             axis.plot(
-                across[rows],
-                predicted[rows],
-                ".",
-                ms=2,
-                alpha=0.3,
-                mew=0,
-                color=PART_COLOURS[part],
-                rasterized=True,
+                across[rows], predicted[rows], ".", ms=2, alpha=0.3, mew=0, color=PART_COLOURS[part], rasterized=True
             )
             axis.plot([], [], "o", color=PART_COLOURS[part], label=label)
     ends, margin = np.array([true.min(), true.max()]), 0.25 * np.ptp(true)
     axis.plot(ends, ends, color="black", lw=0.8)
-    axis.set(
-        xlabel=f"true {name} (mm)", ylabel=f"predicted {name} (mm)", ylim=(ends[0] - margin, ends[1] + margin)
-    )
+    axis.set(xlabel=f"true {name} (mm)", ylabel=f"predicted {name} (mm)", ylim=(ends[0] - margin, ends[1] + margin))
     axis.legend(loc="upper left")
 
 
@@ -47,8 +38,7 @@ def residuals_by_position(axis: Any, positions: list[dict[str, Any]], name: str)
     for rows, label, colour, marker in kinds:
         if rows.any():
             where, bias, spread = (
-                np.ravel(table.loc[rows, key].tolist()).astype(float)
-                for key in ("position_mm", "bias_mm", "spread_mm")
+                np.ravel(table.loc[rows, key].tolist()).astype(float) for key in ("position_mm", "bias_mm", "spread_mm")
             )
             axis.errorbar(where, bias, spread, fmt=marker, ms=4, capsize=2, color=colour, label=label)
     axis.axhline(0, color="black", lw=0.8)
@@ -74,9 +64,7 @@ def logarithmic(axis: Any) -> None:
     low, high = axis.get_ylim()
     steps = (1, 1.5, 2, 3, 5, 7) if high < 8 * low else (1, 2, 5) if high < 300 * low else (1,)
     axis.yaxis.set(
-        major_locator=ticker.LogLocator(subs=steps),
-        major_formatter="{x:g}",
-        minor_locator=ticker.NullLocator(),
+        major_locator=ticker.LogLocator(subs=steps), major_formatter="{x:g}", minor_locator=ticker.NullLocator()
     )
 
 

@@ -15,7 +15,10 @@ _ACROSS = 3
 def add_event(page: Page, event: Preview) -> None:
     shown = [row for row, trace in enumerate(event.raw) if np.ptp(trace) != 0] or [0]
     rows = -(-(len(shown) + 1) // _ACROSS)
-    caption = f"Event {event.event}: {event.flags.replace('|', ', ') or 'clean'}. The last panel has each channel's leading edge, scaled to its peak."
+    caption = (
+        f"Event {event.event}: {event.flags.replace('|', ', ') or 'clean'}. "
+        "The last panel has each channel's leading edge, scaled to its peak."
+    )
     with page.figure(f"event_{event.event}", caption, rows, _ACROSS, (9.6, 0.4 + 2.4 * rows)) as axes:
         for axis, row in zip(axes, shown, strict=False):
             _trace(axis, event, row)
@@ -43,9 +46,7 @@ def _trace(axis: Any, event: Preview, row: int) -> None:
     if np.isfinite(settled := event.raw[row, event.time >= event.baseline_window[0]]).all() and (
         span := np.ptp(settled)
     ):
-        axis.set_ylim(
-            settled.min() - 0.05 * span, settled.max() + 0.05 * span
-        )  # stale samples would set the scale
+        axis.set_ylim(settled.min() - 0.05 * span, settled.max() + 0.05 * span)  # stale samples would set the scale
 
 
 def _edges(axis: Any, event: Preview, shown: list[int]) -> None:

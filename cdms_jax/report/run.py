@@ -42,14 +42,10 @@ def run_page(run: Trained) -> Page:
 def what_it_saw(run: Trained) -> str:
     metrics, positions = run.metrics, run.metrics["positions"]
     held = [label(one["position_mm"]) for one in positions if one["held_out"]]
-    text = (
-        f"{metrics['events']:,} events at {len(positions)} positions, {len(run.predictor.names)} features. "
-    )
+    text = f"{metrics['events']:,} events at {len(positions)} positions, {len(run.predictor.names)} features. "
     if held:
         text += (
-            "Each position was held out in turn. "
-            if len(held) == len(positions)
-            else f"Held out: {listed(held)} mm. "
+            "Each position was held out in turn. " if len(held) == len(positions) else f"Held out: {listed(held)} mm. "
         )
     if len(metrics["model_saw_mm"]) < len(positions):
         text += f"The saved model saw the other {len(metrics['model_saw_mm'])} positions only."
@@ -60,9 +56,7 @@ def what_it_saw(run: Trained) -> str:
     if left_out := metrics["rows_left_out"]:
         text += f" Rows left out: {listed((f'{count} {reason}' for reason, count in left_out.items()), 12)}."
     return text + (
-        f" Diverged and left out: seed {listed(metrics['diverged_seeds'])}."
-        if metrics["diverged_seeds"]
-        else ""
+        f" Diverged and left out: seed {listed(metrics['diverged_seeds'])}." if metrics["diverged_seeds"] else ""
     )
 
 
@@ -72,12 +66,11 @@ def add_positions(page: Page, run: Trained) -> None:
     held, within = (events["split"] == "held_out").to_numpy(), run.metrics["held_out_within_sigma"]
     if held.any():
         page.text(
-            f"{within['1']:.0%} of held-out events lie within one σ of the truth and {within['2']:.0%} within two; a Gaussian has 68% and 95%."
+            f"{within['1']:.0%} of held-out events lie within one σ of the truth and {within['2']:.0%} within "
+            "two; a Gaussian has 68% and 95%."
         )
     single = len(targets) == 1
-    caption = (
-        "Events on the line are placed rightly; they are spread a little sideways to show their density."
-    )
+    caption = "Events on the line are placed rightly; they are spread a little sideways to show their density."
     caption += " Right: each position's bias, with its events' spread as a bar." if single else ""
     with page.figure("predicted_against_true", caption, 1, max(2, len(targets)), (9.6, 4)) as axes:
         for axis, name in zip(axes, targets, strict=False):
@@ -110,22 +103,16 @@ def add_positions(page: Page, run: Trained) -> None:
 def _add_residual_map(page: Page, table: pd.DataFrame, targets: tuple[str, ...]) -> None:
     where, bias = (np.array(table[key].tolist(), float)[:, :2].T for key in ("position_mm", "bias_mm"))
     stretch = max(1, round(0.06 * np.ptp(where) / max(np.nanquantile(np.hypot(*bias), 0.9), 1e-3)))
-    caption = f"Residual map. Each arrow is a position's mean error, drawn {stretch} times too long. Squares were held out."
+    caption = (
+        f"Residual map. Each arrow is a position's mean error, drawn {stretch} times too long. Squares were held out."
+    )
     with page.figure("residual_map", caption, size=(6.4, 5.4)) as (axis,):
         rmse, held = table["rmse_mm"].to_numpy(float), table["held_out"].to_numpy()
         for rows, marker in ((~held, "o"), (held, "s")):
             dots = axis.scatter(
-                *where[:, rows],
-                c=rmse[rows],
-                s=90,
-                marker=marker,
-                cmap="cividis",
-                vmin=0,
-                vmax=np.nanmax(rmse),
+                *where[:, rows], c=rmse[rows], s=90, marker=marker, cmap="cividis", vmin=0, vmax=np.nanmax(rmse)
             )
-        axis.quiver(
-            *where, *(stretch * bias), angles="xy", scale_units="xy", scale=1, width=0.005, color=COLOURS[3]
-        )
+        axis.quiver(*where, *(stretch * bias), angles="xy", scale_units="xy", scale=1, width=0.005, color=COLOURS[3])
         axis.set(xlabel=f"{targets[0]} (mm)", ylabel=f"{targets[1]} (mm)")
         axis.set_aspect("equal", adjustable="datalim")
         axis.figure.colorbar(dots, label="RMSE (mm)")
@@ -135,11 +122,17 @@ def _add_model(page: Page, run: Trained) -> None:
     params, names = run.predictor.params, run.predictor.names
     page.heading("Model")
     if "weights" in params:
-        caption = f"Weights of the standardised features for {run.predictor.targets[0]}: the seeds' median, and their central 68%."
+        caption = (
+            f"Weights of the standardised features for {run.predictor.targets[0]}: "
+            "the seeds' median, and their central 68%."
+        )
         with page.figure("coefficients", caption, size=(9.6, 3.2)) as (axis,):
             plots.coefficients(axis, names, params["weights"][..., 0])
     elif "best_epoch" in run.history:
-        caption = f"Learning curves: the seeds' median, and their central 68%. The median best epoch is {1 + np.median(run.history['best_epoch']):.0f}."
+        caption = (
+            "Learning curves: the seeds' median, and their central 68%. "
+            f"The median best epoch is {1 + np.median(run.history['best_epoch']):.0f}."
+        )
         with page.figure("learning_curves", caption, size=(6, 3.4)) as (axis,):
             plots.learning_curves(axis, run.history)
             axis.legend()

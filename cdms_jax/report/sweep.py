@@ -14,7 +14,8 @@ def sweep_page(ranking: Ranking, title: str) -> Page:
     page = Page(title, simulated=any(metrics["simulated"] for metrics in ranking.metrics), pdfs=False)
     page.heading("Ranking")
     page.text(
-        f"RMSE in mm, as the median over seeds. Ranked by {SCORES[ranking.by]}. The held-out column plays no part in the ranking."
+        f"RMSE in mm, as the median over seeds. Ranked by {SCORES[ranking.by]}. "
+        "The held-out column plays no part in the ranking."
     )
     page.bullets(ranking.notes)
     page.table(table)
@@ -25,7 +26,10 @@ def sweep_page(ranking: Ranking, title: str) -> Page:
         f"{rank}. " + ", ".join(row)[:60]
         for rank, row in zip(best["rank"], best[varied or ["run"]].to_numpy(), strict=True)
     ]
-    caption = f"Best first, labelled by {', '.join(varied) or 'folder'}. Markers are medians, bars the central half of the seeds, lines all of them."
+    caption = (
+        f"Best first, labelled by {', '.join(varied) or 'folder'}. "
+        "Markers are medians, bars the central half of the seeds, lines all of them."
+    )
     with page.figure("seeds", caption, size=(9, 1.3 + 0.3 * len(best))) as (axis,):
         parts = {
             part: [metrics["rmse_mm"][part] for metrics in ranking.metrics[:_MOST_ROWS]]
@@ -37,7 +41,10 @@ def sweep_page(ranking: Ranking, title: str) -> Page:
     if varied:
         page.heading("Effect of each setting")
         columns, rows = min(len(varied), 3), -(-len(varied) // 3)
-        caption = "Small dots are runs; the lines join the medians over the other settings. A flat line means that the setting matters little."
+        caption = (
+            "Small dots are runs; the lines join the medians over the other settings. "
+            "A flat line means that the setting matters little."
+        )
         with page.figure(
             "effects", caption, rows, columns, (min(9.6, 1.5 + 3.2 * columns), 0.4 + 3.2 * rows), sharey=True
         ) as axes:

@@ -85,12 +85,10 @@ def select_events(table: pd.DataFrame, settings: SelectSettings) -> Selection:
     energy = total / scale
     outside = np.abs(lines.offset_from_lines(energy, settings.lines_kev)) > window
     if "energy" in found and (blind := [rows for rows in groups if np.isnan(scale[rows[0]])]):
-        where = listed(
-            " ".join(f"{value:g}" for value in points[rows[0]]) or "of this table" for rows in blind
-        )
+        where = listed(" ".join(f"{value:g}" for value in points[rows[0]]) or "of this table" for rows in blind)
         notes.append(f"The lines were not found at position {where}, so no energy cut is made there.")
 
-    pulls, failed, bounds = {}, {}, {}
+    pulls, failed, bounds = {}, {}, dict[str, list]()
     if points.size and "energy" in found:
         found["share"] = (
             table[[column(channel, "amp") for channel in channels]].to_numpy()
@@ -105,9 +103,7 @@ def select_events(table: pd.DataFrame, settings: SelectSettings) -> Selection:
         pulls["energy"], failed["energy"] = energy, outside
         low, high = min(settings.lines_kev) * (1 - window), max(settings.lines_kev) * (1 + window)
         bounds["energy"] = [[np.nanmin(scale) * low], [np.nanmax(scale) * high]]
-    limits = {
-        name: getattr(settings, "energy_window" if name == "energy" else f"{name}_sigmas") for name in CUTS
-    }
+    limits = {name: getattr(settings, "energy_window" if name == "energy" else f"{name}_sigmas") for name in CUTS}
     if lacking := [name for name in CUTS if limits[name] and name not in found]:
         notes.append(f"The table lacks the columns for the cut on {listed(lacking)}, which is not made.")
 
@@ -129,14 +125,10 @@ def cut_flow(table: pd.DataFrame) -> pd.DataFrame:
     steps |= {name: cuts.str.contains(name).to_numpy(bool) for name in CUTS}
     left = (~np.logical_or.accumulate(list(steps.values()))).sum(axis=1)
     marked = [int(rows.sum()) for rows in steps.values()]
-    return pd.DataFrame(
-        {"step": list(steps), "marked": marked, "left": left, "left (%)": 100 * left / len(table)}
-    )
+    return pd.DataFrame({"step": list(steps), "marked": marked, "left": left, "left (%)": 100 * left / len(table)})
 
 
-def _scales(
-    total: np.ndarray, groups: list[np.ndarray], lines_kev: tuple[float, ...], window: float
-) -> np.ndarray:
+def _scales(total: np.ndarray, groups: list[np.ndarray], lines_kev: tuple[float, ...], window: float) -> np.ndarray:
     scale = np.full(len(total), np.nan)
     for rows in groups:
         scale[rows] = lines.find_scale(total[rows], lines_kev, window)
@@ -157,27 +149,17 @@ def _drift(
         table["time"].to_numpy(float),
         table[[column(channel, "amp") for channel in channels]].to_numpy(),
     )
-    energy = amplitudes.sum(axis=1) / _scales(
-        amplitudes.sum(axis=1), groups, settings.lines_kev, _DRIFTING_WINDOW
-    )
+    energy = amplitudes.sum(axis=1) / _scales(amplitudes.sum(axis=1), groups, settings.lines_kev, _DRIFTING_WINDOW)
     source = np.abs(lines.offset_from_lines(energy, settings.lines_kev)) < _DRIFTING_WINDOW
     timing = stored.quantities(table, channels, reference).get("timing", np.zeros((len(table), 0)))
     if timing.size:
         source &= np.abs(_pulls(timing, groups, source, 1.0)[0]) < 5
     source &= np.isfinite(time) & (amplitudes > 0).all(axis=1)
-    if not any(
-        np.ptp(time[rows]) > 0 for group in groups if len(rows := group[source[group]]) >= _FEWEST_EVENTS
-    ):
+    if not any(np.ptp(time[rows]) > 0 for group in groups if len(rows := group[source[group]]) >= _FEWEST_EVENTS):
         return None
     line = lines.nearest_line(energy[source], settings.lines_kev)[:, None]
     span = (np.nanmin(time), np.nanmax(time))
-    return fit_gains(
-        time[source],
-        amplitudes[source] / line,
-        runs[source],
-        np.hstack([line, timing[source]]),
-        span,
-    )
+    return fit_gains(time[source], amplitudes[source] / line, runs[source], np.hstack([line, timing[source]]), span)
 
 
 def _pulls(
@@ -199,7 +181,4 @@ def _pulls(
         worst = np.full(len(rows), centre.argmax()) if one_sided else np.abs(deviations).argmax(axis=1)
         pulls[rows] = deviations[np.arange(len(rows)), worst]
         limits.append((centre - limit * sigma, centre + limit * sigma))
-    return pulls, [
-        np.min(limits, axis=(0, 1)).tolist(),
-        np.max(limits, axis=(0, 1)).tolist(),
-    ] if limits else []
+    return pulls, [np.min(limits, axis=(0, 1)).tolist(), np.max(limits, axis=(0, 1)).tolist()] if limits else []

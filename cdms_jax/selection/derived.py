@@ -35,17 +35,12 @@ def values_of(table: pd.DataFrame, name: str, reference: str | None) -> np.ndarr
 
     def start_of(one: str) -> np.ndarray | None:
         return next(
-            (table[key].to_numpy() for key in (column(one, TIME_ZERO), column(one, "start")) if key in table),
-            None,
+            (table[key].to_numpy() for key in (column(one, TIME_ZERO), column(one, "start")) if key in table), None
         )
 
     if quantity in (*CROSSINGS, "start"):
         own = (
-            start_of(channel)
-            if quantity in (TIME_ZERO, "start")
-            else table[name].to_numpy()
-            if name in table
-            else None
+            start_of(channel) if quantity in (TIME_ZERO, "start") else table[name].to_numpy() if name in table else None
         )
         zero = start_of(reference) if reference else None
         if own is None:
@@ -55,9 +50,7 @@ def values_of(table: pd.DataFrame, name: str, reference: str | None) -> np.ndarr
     if name in table:
         return table[name].to_numpy() if table[name].dtype == np.float64 else numbers_in(table[name])
     if quantity in REDUCED:
-        later, earlier = (
-            values_of(table, column(channel, str(part)), reference) for part in REDUCED[quantity]
-        )
+        later, earlier = (values_of(table, column(channel, str(part)), reference) for part in REDUCED[quantity])
         with np.errstate(invalid="ignore"):
             return None if later is None or earlier is None else later - earlier
     return None
@@ -68,9 +61,7 @@ def available(table: pd.DataFrame, names: Sequence[str], reference: str | None) 
     return [name for name in names if name in head or values_of(head, name, reference) is not None]
 
 
-def matrix(
-    table: pd.DataFrame, names: Sequence[str], reference: str | None
-) -> Float[np.ndarray, "event feature"]:
+def matrix(table: pd.DataFrame, names: Sequence[str], reference: str | None) -> Float[np.ndarray, "event feature"]:
     result, absent = np.empty((len(names), len(table))), []
     for row, name in enumerate(names):
         if (values := values_of(table, name, reference)) is None:
@@ -78,9 +69,7 @@ def matrix(
         else:
             result[row] = values
     if absent:
-        channels = [
-            one for one in features.channels_of(absent) if one not in features.channels_of(table.columns)
-        ]
+        channels = [one for one in features.channels_of(absent) if one not in features.channels_of(table.columns)]
         what = f"channel {listed(channels)} ({listed(absent, 3)})" if channels else f"column {listed(absent)}"
         hint = f" {suggestion(absent[0], map(str, table.columns))}" if len(absent) == 1 else ""
         raise MissingColumnsError(f"lacks the {what}.{hint}")

@@ -36,7 +36,9 @@ def fit_gains(
     covariates: Float[np.ndarray, "event covariate"],
     span: tuple[float, float],
 ) -> Gains:
-    """`response` is amplitude over line energy. `covariates`, which gain does not affect, take out the beam's spread."""
+    """`response` is amplitude over line energy. `covariates`, which gain does not affect, take out the beam's
+    spread.
+    """
     grid = np.linspace(*span, _POINTS)
     basis, on_grid = (_basis((values - span[0]) / (span[1] - span[0])) for values in (time, grid))
     on_grid -= basis.mean(axis=0)
@@ -44,15 +46,15 @@ def fit_gains(
     for _ in range(_ROUNDS):
         within = _within_runs(np.hstack([basis, logs]), runs, covariates, kept)
         design, targets = within[:, : basis.shape[1]], within[:, basis.shape[1] :]
-        fits = [_smooth_fit(design[kept], target[kept]) for target in targets.T]
-        residuals = np.abs(targets - design @ np.array([weights for weights, _ in fits]).T)
+        # The lines' own width moves all channels together. Fitting that apart keeps its noise out of the rest.
+        axes = np.linalg.eigh(targets[kept].T @ targets[kept])[1]
+        weights, covariances = map(
+            np.array, zip(*(_smooth_fit(design[kept], one) for one in (targets[kept] @ axes).T), strict=True)
+        )
+        residuals = np.abs(targets - design @ (axes @ weights).T)
         kept = (residuals <= _CLIP_SIGMAS * _MAD_TO_SIGMA * np.median(residuals[kept], axis=0)).all(axis=1)
-    gain = np.exp([on_grid @ weights for weights, _ in fits])
-    return Gains(
-        grid,
-        gain,
-        gain * np.sqrt([np.einsum("pi,ij,pj->p", on_grid, covariance, on_grid) for _, covariance in fits]),
-    )
+    gain = np.exp(axes @ weights @ on_grid.T)
+    return Gains(grid, gain, gain * np.sqrt(axes**2 @ np.einsum("pi,aij,pj->ap", on_grid, covariances, on_grid)))
 
 
 def _basis(share: np.ndarray) -> np.ndarray:
@@ -61,9 +63,7 @@ def _basis(share: np.ndarray) -> np.ndarray:
     return np.hstack([share[:, None] - 0.5, np.cos(np.pi * share[:, None] * waves) / waves**2])
 
 
-def _within_runs(
-    values: np.ndarray, runs: np.ndarray, covariates: np.ndarray, kept: np.ndarray
-) -> np.ndarray:
+def _within_runs(values: np.ndarray, runs: np.ndarray, covariates: np.ndarray, kept: np.ndarray) -> np.ndarray:
     result = np.zeros(values.shape)
     for run in np.unique(runs[kept]):
         rows = runs == run
@@ -71,9 +71,7 @@ def _within_runs(
         # Where a run has few events, the covariates would fit its noise.
         own = own / np.maximum(own.std(axis=0), 1e-300) if kept[rows].sum() > 5 * own.shape[1] else own[:, :0]
         design = np.hstack([np.ones((len(own), 1)), own])
-        result[rows] = (
-            values[rows] - design @ np.linalg.lstsq(design[kept[rows]], values[rows & kept], rcond=None)[0]
-        )
+        result[rows] = values[rows] - design @ np.linalg.lstsq(design[kept[rows]], values[rows & kept], rcond=None)[0]
     return result
 
 
@@ -94,6 +92,4 @@ def _smooth_fit(design: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.
     weight = np.exp(evidence - evidence.max())
     weight /= weight.sum()
     mean = weight @ means
-    return mean, np.einsum(
-        "s,sij->ij", weight, covariances + (means - mean)[:, :, None] * (means - mean)[:, None]
-    )
+    return mean, np.einsum("s,sij->ij", weight, covariances + (means - mean)[:, :, None] * (means - mean)[:, None])

@@ -22,9 +22,7 @@ def add(marks: np.ndarray, rows: Bool[np.ndarray, " event"], reason: str) -> Non
         marks[rows] = np.where(marks[rows] == "", reason, marks[rows] + f"|{reason}")
 
 
-def row_flags(
-    table: pd.DataFrame, x: Float[np.ndarray, "event feature"], reference: str | None
-) -> np.ndarray:
+def row_flags(table: pd.DataFrame, x: Float[np.ndarray, "event feature"], reference: str | None) -> np.ndarray:
     """Why each row cannot be used: its extraction's flags, or else what is wrong with its numbers."""
     flags = marks_in(table, "flags")
     unflagged, finite = flags == "", np.isfinite(x).all(axis=1)

@@ -10,7 +10,7 @@ from jaxtyping import Bool
 from cdms_jax import features
 from cdms_jax.errors import blame, require
 from cdms_jax.features import CROSSINGS, TIME_ZERO, column
-from cdms_jax.selection.derived import values_of
+from cdms_jax.selection.derived import matrix, values_of
 
 _LONGEST_S, _SHORTEST_S = 0.1, 1e-8  # between which a phonon pulse's largest time lies
 _ROUNDING_S = 2e-7
@@ -51,7 +51,7 @@ def _require_physical(table: pd.DataFrame, reference: str | None) -> None:
             "The columns stand under the wrong names; check the header.",
         )
     names = [name for name in table if features.is_time(name)]
-    sizes = np.abs([values_of(table, name, reference) for name in names]).reshape(len(names), len(table))
+    sizes = np.abs(matrix(table, names, reference).T)
     largest = np.where(np.isfinite(sizes), sizes, 0).max(axis=0, initial=0)
     if not largest.any():
         return
@@ -72,18 +72,12 @@ def _violations(table: pd.DataFrame, reference: str | None) -> Iterator[tuple[st
 
     for channel in features.channels_of(table.columns):
         times = ((name, informative(name)) for name in (column(channel, crossing) for crossing in CROSSINGS))
-        for (early, first), (late, second) in itertools.pairwise(
-            (name, one) for name, one in times if one is not None
-        ):
+        for (early, first), (late, second) in itertools.pairwise((name, one) for name, one in times if one is not None):
             yield f"{late} comes before {early}", second < first - _ROUNDING_S
         spans = {
-            name: informative(name)
-            for part in ("rise", "fall", "width")
-            if (name := column(channel, part)) in table
+            name: informative(name) for part in ("rise", "fall", "width") if (name := column(channel, part)) in table
         }
-        yield from (
-            (f"{name} is negative", span < -_ROUNDING_S) for name, span in spans.items() if span is not None
-        )
+        yield from ((f"{name} is negative", span < -_ROUNDING_S) for name, span in spans.items() if span is not None)
         rise, fall = (spans.get(column(channel, part)) for part in ("rise", "fall"))
         if rise is not None and fall is not None:
             yield f"channel {channel} falls faster than it rises", fall < rise

@@ -33,12 +33,7 @@ def number_positions(points: Float[np.ndarray, "event coordinate"]) -> Int[np.nd
 def centres(
     points: Float[np.ndarray, "event coordinate"], numbers: np.ndarray
 ) -> Float[np.ndarray, "position coordinate"]:
-    return (
-        np.stack([np.bincount(numbers, values) / np.bincount(numbers) for values in points.T], axis=1).round(
-            4
-        )
-        + 0.0
-    )
+    return np.stack([np.bincount(numbers, values) / np.bincount(numbers) for values in points.T], axis=1).round(4) + 0.0
 
 
 def visits(time: np.ndarray, positions: np.ndarray) -> Int[np.ndarray, " event"]:

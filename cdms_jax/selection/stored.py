@@ -30,7 +30,7 @@ def quantities(table: pd.DataFrame, channels: tuple[str, ...], reference: str) -
 
 def corrected(table: pd.DataFrame, channels: tuple[str, ...], gains: np.ndarray) -> pd.DataFrame:
     """Amplitudes over the gains (event, channel), which are kept as columns. Any earlier correction is undone."""
-    changes = {}
+    changes: dict[str, Any] = {}
     for channel, gain in zip(channels, gains.T, strict=True):
         earlier = table.get(column(channel, "gain"), 1.0)
         for name in (column(channel, "amp"), column(channel, "integral")):
@@ -47,15 +47,11 @@ def with_gains(table: pd.DataFrame, selection: dict[str, Any]) -> pd.DataFrame:
         or not pd.api.types.is_numeric_dtype(table.get("time"))
     ):
         return table
-    return corrected(
-        table, channels, Gains(*map(np.array, selection["gains"])).at(table["time"].to_numpy(float))
-    )
+    return corrected(table, channels, Gains(*map(np.array, selection["gains"])).at(table["time"].to_numpy(float)))
 
 
 def failures(table: pd.DataFrame, selection: dict[str, Any]) -> dict[str, np.ndarray]:
     """The rows outside what any source position allowed."""
     found = quantities(table, tuple(selection["channels"]), selection["reference"])
     bounds = {name: np.array(pair) for name, pair in selection["bounds"].items() if name in found}
-    return {
-        name: ((found[name] < low) | (found[name] > high)).any(axis=1) for name, (low, high) in bounds.items()
-    }
+    return {name: ((found[name] < low) | (found[name] > high)).any(axis=1) for name, (low, high) in bounds.items()}

@@ -47,9 +47,7 @@ class Shape(NamedTuple):
 
 def shape_at(points: Float[np.ndarray, "event 2"], channels: tuple[str, ...], response: Response) -> Shape:
     sensors = np.stack([_sensors(name) for name in channels])
-    depth = np.array(
-        [response.depth_mm if GEOMETRY[name].side == 1 else response.far_side_mm for name in channels]
-    )
+    depth = np.array([response.depth_mm if GEOMETRY[name].side == 1 else response.far_side_mm for name in channels])
     across = np.abs((points[:, 0] + 1j * points[:, 1])[:, None, None] - sensors)
     distance = np.hypot(across, depth[:, None])
     nearest = -response.softness_mm * np.log(np.exp(-distance / response.softness_mm).mean(axis=2))
@@ -82,6 +80,4 @@ def _sensors(channel: str) -> np.ndarray:
     sector = GEOMETRY[channel]
     rings, spokes = ((np.arange(count) + 0.5) / count for count in (_RINGS, _SPOKES))
     radius = np.sqrt(sector.inner_mm**2 + rings * (sector.outer_mm**2 - sector.inner_mm**2))
-    return (
-        radius[:, None] * np.exp(1j * np.radians(sector.centre_deg + (spokes - 0.5) * sector.span_deg))
-    ).ravel()
+    return (radius[:, None] * np.exp(1j * np.radians(sector.centre_deg + (spokes - 0.5) * sector.span_deg))).ravel()

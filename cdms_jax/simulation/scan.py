@@ -64,9 +64,7 @@ def trace_batches(
     channels, (rate, trigger) = settings.channels, settings.digitiser
     size = max(1, _BATCH_SAMPLES // (len(channels) * settings.samples))
     runs = _draw(
-        np.random.default_rng([settings.seed, 1]),
-        settings.run_scatter,
-        (truth["run"].max() + 1, len(channels)),
+        np.random.default_rng([settings.seed, 1]), settings.run_scatter, (truth["run"].max() + 1, len(channels))
     )
     clock = (np.arange(settings.samples) - trigger) / rate
 
@@ -76,9 +74,7 @@ def trace_batches(
         delay, *factors = runs[:, events["run"]] + _draw(random, settings.event_scatter, ideal.delay_s.shape)
         shape = Shape(ideal.delay_s + delay, *(np.array(ideal[1:]) * np.exp(factors)))
         # The first channel to rise sets off the trigger.
-        first = (shape.delay_s + shape.rise_s / 2).min(axis=1) + random.normal(
-            0, _TRIGGER_JITTER_S, len(events)
-        )
+        first = (shape.delay_s + shape.rise_s / 2).min(axis=1) + random.normal(0, _TRIGGER_JITTER_S, len(events))
         signal = pulses(clock + first[:, None], shape, settings.response)
         if (piled := events["pile_up_share"].to_numpy() > 0).any():
             later = clock - events["pile_up_delay_s"].to_numpy()[piled, None]
@@ -88,9 +84,7 @@ def trace_batches(
             nearest = signal[row, shape.prompt[row].argmax()]
             ceiling = events["saturation_share"].iloc[row] * nearest.max()
             nearest /= (1 + (nearest / ceiling) ** 8) ** (1 / 8)
-        scale = (
-            settings.counts_per_kev * events["energy_kev"].to_numpy()[:, None] * gains(events, len(channels))
-        )
+        scale = settings.counts_per_kev * events["energy_kev"].to_numpy()[:, None] * gains(events, len(channels))
         signal *= scale[..., None].astype(np.float32)
         signal += settings.noise_counts * _noise(random, signal.shape, rate) + _BASELINE_COUNTS
         return np.clip(signal.round(), 0, 2**16 - 1).astype(np.uint16)
@@ -105,8 +99,6 @@ def _draw(random: np.random.Generator, scatter: Scatter, shape: tuple[int, ...])
 def _noise(random: np.random.Generator, shape: tuple[int, ...], sample_rate_hz: float) -> np.ndarray:
     """Of unit variance: 1/f below the knee, then white, then rolled off by the amplifier."""
     frequency = np.fft.rfftfreq(shape[-1], 1 / sample_rate_hz)
-    power = (1 + _NOISE_KNEE_HZ / np.maximum(frequency, frequency[1])) / (
-        1 + (frequency / _NOISE_ROLL_OFF_HZ) ** 2
-    )
+    power = (1 + _NOISE_KNEE_HZ / np.maximum(frequency, frequency[1])) / (1 + (frequency / _NOISE_ROLL_OFF_HZ) ** 2)
     white = random.standard_normal((*shape[:-1], len(frequency), 2), np.float32).view(np.complex64)[..., 0]
     return np.fft.irfft(white * np.sqrt(power / power.mean() * shape[-1] / 2).astype(np.float32), shape[-1])

@@ -4,14 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from cdms_jax.detector import (
-    GEOMETRY,
-    PAPER_CHANNELS,
-    PRETRIGGER_SAMPLES,
-    RADIUS_MM,
-    SAMPLE_RATE_HZ,
-    Detector,
-)
+from cdms_jax.detector import GEOMETRY, PAPER_CHANNELS, PRETRIGGER_SAMPLES, RADIUS_MM, SAMPLE_RATE_HZ, Detector
 from cdms_jax.errors import listed, require
 from cdms_jax.io.published import POSITIONS_MM
 from cdms_jax.io.traces.base import check_shape
@@ -84,19 +77,15 @@ class SimulateSettings:
         require_positive(self, "", "seed", "beam_sigma_mm", "noise_counts", or_zero=True)
         require(self.grid_mm is None or self.grid_mm >= 1, "grid_mm must be 1 or more.")
         unknown = [name for name in self.channels if name not in GEOMETRY]
-        require(
-            not unknown, f"The simulator has no channel {listed(unknown)}. It has {listed(GEOMETRY, 18)}."
-        )
+        require(not unknown, f"The simulator has no channel {listed(unknown)}. It has {listed(GEOMETRY, 18)}.")
         check_shape(len(self.channels), self.samples)
         require(self.digitiser[1] < self.samples, "detector.pretrigger_samples must be below samples.")
         require(
-            self.positions_mm
-            and all(np.ndim(one) == 0 or np.shape(one) == (2,) for one in self.positions_mm),
+            self.positions_mm and all(np.ndim(one) == 0 or np.shape(one) == (2,) for one in self.positions_mm),
             "positions_mm must list values of y, or pairs [x, y].",
         )
         require(
-            np.hypot(*self.points.T).max() <= RADIUS_MM,
-            f"positions_mm must lie within {RADIUS_MM:g} mm of the centre.",
+            np.hypot(*self.points.T).max() <= RADIUS_MM, f"positions_mm must lie within {RADIUS_MM:g} mm of the centre."
         )
 
     @property
@@ -106,10 +95,7 @@ class SimulateSettings:
     @property
     def digitiser(self) -> tuple[float, int]:
         """The sample rate in Hz and the trigger's sample."""
-        return (
-            self.detector.sample_rate_hz or SAMPLE_RATE_HZ,
-            self.detector.pretrigger_samples or PRETRIGGER_SAMPLES,
-        )
+        return (self.detector.sample_rate_hz or SAMPLE_RATE_HZ, self.detector.pretrigger_samples or PRETRIGGER_SAMPLES)
 
     @property
     def points(self) -> np.ndarray:

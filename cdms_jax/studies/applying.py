@@ -33,7 +33,9 @@ def in_chunks(
 
 
 def each_seed(model: Model, params: Params, x: Array) -> Estimate:
-    """Positions (event, seed, target), and the seeds' pooled spread (event, target), which is 1 if the model has none."""
+    """Positions (event, seed, target), and the seeds' pooled spread (event, target), which is 1 if the model
+    has none.
+    """
     position, spread = jax.lax.map(lambda one: model.predict(one, x), params, batch_size=_SEEDS_TOGETHER)
     pooled = jnp.ones_like(position[0]) if spread is None else jnp.sqrt((spread**2).mean(axis=0))
     return Estimate(jnp.moveaxis(position, 0, 1), pooled)

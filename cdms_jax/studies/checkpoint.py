@@ -22,11 +22,7 @@ _DESCRIPTION, _ARRAYS = Path("model", "model.json"), Path("model", "arrays")
 
 
 def save(folder: Path, predictor: Predictor, history: dict[str, np.ndarray]) -> None:
-    arrays = {
-        "params": predictor.params,
-        "sigma_scale": predictor.sigma_scale,
-        "novelty": predictor.novelty._asdict(),
-    }
+    arrays = {"params": predictor.params, "sigma_scale": predictor.sigma_scale, "novelty": predictor.novelty._asdict()}
     arrays |= {"history": history} if history else {}
     description = {
         "format_version": FORMAT_VERSION,
@@ -48,9 +44,7 @@ def save(folder: Path, predictor: Predictor, history: dict[str, np.ndarray]) -> 
 
 def load(folder: Path) -> tuple[Predictor, dict[str, np.ndarray]]:
     description = read_description(folder)
-    damaged = CdmsError(
-        f"{folder}: its model is damaged or incomplete. Copy the run folder again, or train again."
-    )
+    damaged = CdmsError(f"{folder}: its model is damaged or incomplete. Copy the run folder again, or train again.")
     with _checkpointer() as (checkpointer, scratch):
         try:
             arrays = checkpointer.restore(shutil.copytree(folder / _ARRAYS, scratch, symlinks=True))

@@ -39,14 +39,10 @@ class Dataset:
 
     @property
     def left_out(self) -> dict[str, int]:
-        return dict(
-            Counter(text.split("|")[0].split(":")[0] for text in self.flags[~self.usable]).most_common()
-        )
+        return dict(Counter(text.split("|")[0].split(":")[0] for text in self.flags[~self.usable]).most_common())
 
 
-def prepare(
-    table: pd.DataFrame, chosen: str | tuple[str, ...], target: tuple[str, ...] | None = None
-) -> Dataset:
+def prepare(table: pd.DataFrame, chosen: str | tuple[str, ...], target: tuple[str, ...] | None = None) -> Dataset:
     """`table` is in the form that `read_table` gives."""
     require(len(table), "has no rows.")
     channels = derived.live_channels(table)
@@ -59,7 +55,8 @@ def prepare(
     require(not set(names) & {*TARGETS, *targets}, "The position cannot be one of the features.")
     require(
         not (record.of(table).get("mixed_calibration") and features.uses_calibration(names)),
-        "joins tables whose amplitudes come from different templates. Extract the files together, or with --calibration.",
+        "joins tables whose amplitudes come from different templates. "
+        "Extract the files together, or with --calibration.",
     )
     x = derived.matrix(table, names, reference)
     flags = marks.row_flags(table, x, reference)
@@ -70,14 +67,10 @@ def prepare(
     usable = flags == ""
     require(usable.any(), f"has no usable row. The first is marked {flags[0]}.")
     x, y = (np.ascontiguousarray(part if usable.all() else part[usable]) for part in (x, y))
-    require(
-        np.abs(y).max() < _FARTHEST_MM, f"has a position of {np.abs(y).max():g}, which cannot be millimetres."
-    )
+    require(np.abs(y).max() < _FARTHEST_MM, f"has a position of {np.abs(y).max():g}, which cannot be millimetres.")
     runs = positions.number_positions(y)
     where = positions.centres(y, runs)
-    require(
-        len(where) > 1, f"has only one source position ({listed(where[0])} mm), and a model needs several."
-    )
+    require(len(where) > 1, f"has only one source position ({listed(where[0])} mm), and a model needs several.")
     dataset = Dataset(x, y, runs, where, names, targets, reference, usable, flags)
     if not usable.all():
         reasons = listed((f"{count} {reason}" for reason, count in dataset.left_out.items()), 12)
@@ -91,8 +84,7 @@ def _targets(table: pd.DataFrame, target: tuple[str, ...] | None) -> tuple[tuple
         varying = [name for name in present if table[name].max() - table[name].min() > positions.TOLERANCE_MM]
         target = tuple(varying or (["radius"] if "radius" in table else present[:1]))
         require(
-            target,
-            f"has no column y (or x, z, radius) with the source position in mm. It has {listed(table.columns)}.",
+            target, f"has no column y (or x, z, radius) with the source position in mm. It has {listed(table.columns)}."
         )
     for name in target:
         require_choice(name, "target", TARGETS)
@@ -100,11 +92,7 @@ def _targets(table: pd.DataFrame, target: tuple[str, ...] | None) -> tuple[tuple
         len(set(target)) == len(target) and (len(target) == 1 or "radius" not in target),
         "target must be radius, or up to three of x, y and z.",
     )
-    if (
-        target == ("radius",)
-        and "radius" not in table
-        and (plane := [name for name in "xy" if name in table])
-    ):
+    if target == ("radius",) and "radius" not in table and (plane := [name for name in "xy" if name in table]):
         return target, np.linalg.norm(table[plane].to_numpy(), axis=1, keepdims=True)
     return target, derived.matrix(table, target, None)
 

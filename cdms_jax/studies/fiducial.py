@@ -33,7 +33,8 @@ def fiducial_curve(predictions: pd.DataFrame, radius_mm: float) -> pd.DataFrame:
     inner = true <= radius_mm
     require(
         inner.any() and not inner.all(),
-        f"The held-out events must lie on both sides of {radius_mm:g} mm, but have radii of {listed(np.unique(true.round(2)), 8) or 'none'}. "
+        f"The held-out events must lie on both sides of {radius_mm:g} mm, "
+        f"but have radii of {listed(np.unique(true.round(2)), 8) or 'none'}. "
         "Train with split=leave_one_out.",
     )
     runs = number_positions(events[plane].to_numpy(float))
@@ -46,18 +47,12 @@ def fiducial_curve(predictions: pd.DataFrame, radius_mm: float) -> pd.DataFrame:
             np.array([len(group) for group in groups]),
         )
         share = passed.sum(axis=0) / total.sum()
-        draws = np.random.default_rng(0).multinomial(
-            len(groups), np.full(len(groups), 1 / len(groups)), _RESAMPLES
-        )
+        draws = np.random.default_rng(0).multinomial(len(groups), np.full(len(groups), 1 / len(groups)), _RESAMPLES)
         resampled = np.quantile(draws @ passed / (draws @ total)[:, None], _ONE_SIGMA, axis=0)
         count = total.sum()
-        wilson = (
-            count * share + 0.5 + np.array([[-1], [1]]) * np.sqrt(count * share * (1 - share) + 0.25)
-        ) / (count + 1)
+        wilson = (count * share + 0.5 + np.array([[-1], [1]]) * np.sqrt(count * share * (1 - share) + 0.25)) / (
+            count + 1
+        )
         below, above = np.hypot(resampled - share, wilson - share)
-        curve |= {
-            name: share,
-            f"{name}_low": (share - below).clip(0),
-            f"{name}_high": (share + above).clip(max=1),
-        }
+        curve |= {name: share, f"{name}_low": (share - below).clip(0), f"{name}_high": (share + above).clip(max=1)}
     return pd.DataFrame(curve)

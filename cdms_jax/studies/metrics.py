@@ -19,10 +19,7 @@ def metrics_of(dataset: Dataset, outcome: Outcome) -> dict[str, Any]:
     pulls = np.abs(errors / np.maximum(outcome.sigma, 1e-300))[held]
     by_position = []
     for number, position in enumerate(dataset.positions):
-        own, fold = (
-            errors[dataset.runs == number],
-            next((one for one in outcome.folds if number in one), None),
-        )
+        own, fold = (errors[dataset.runs == number], next((one for one in outcome.folds if number in one), None))
         by_position.append(
             {
                 "position_mm": position,
@@ -37,16 +34,10 @@ def metrics_of(dataset: Dataset, outcome: Outcome) -> dict[str, Any]:
         )
     return as_json(
         {
-            "rmse_mm": {
-                part: values if hidden or part != "held_out" else [] for part, values in outcome.rmse.items()
-            },
+            "rmse_mm": {part: values if hidden or part != "held_out" else [] for part, values in outcome.rmse.items()},
             "inner_rmse_mm": outcome.inner_rmse,
-            "seed_average_held_out_rmse_mm": np.sqrt((errors[held] ** 2).sum(axis=1).mean())
-            if hidden
-            else None,
-            "held_out_within_sigma": {
-                str(width): (pulls <= width).mean() if hidden else None for width in (1, 2)
-            },
+            "seed_average_held_out_rmse_mm": np.sqrt((errors[held] ** 2).sum(axis=1).mean()) if hidden else None,
+            "held_out_within_sigma": {str(width): (pulls <= width).mean() if hidden else None for width in (1, 2)},
             "targets": dataset.targets,
             "positions": by_position,
             "model_saw_mm": dataset.positions[sorted(outcome.seen)],
@@ -68,9 +59,7 @@ def predictions_of(table: pd.DataFrame, dataset: Dataset, outcome: Outcome) -> p
 
     held = splits.at(dataset, frozenset().union(*outcome.folds))
     extra = {
-        name: spread_out(dataset.y[:, index], np.nan)
-        for index, name in enumerate(dataset.targets)
-        if name not in table
+        name: spread_out(dataset.y[:, index], np.nan) for index, name in enumerate(dataset.targets) if name not in table
     }
     extra["split"] = spread_out(np.array(["learning", "held_out"], object)[held.astype(int)], "left_out")
     estimates = (
@@ -78,9 +67,7 @@ def predictions_of(table: pd.DataFrame, dataset: Dataset, outcome: Outcome) -> p
         spread_out(outcome.sigma, np.nan),
         spread_out(outcome.unusual, False),
     )
-    return prediction_table(
-        table.assign(**extra), dataset.targets, *estimates, dataset.usable, dataset.flags.copy()
-    )
+    return prediction_table(table.assign(**extra), dataset.targets, *estimates, dataset.usable, dataset.flags.copy())
 
 
 def as_json(value: Any) -> Any:

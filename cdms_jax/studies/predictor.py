@@ -74,7 +74,7 @@ def prediction_table(
     finite = np.isfinite(position + sigma).all(axis=1)
     marks.add(flags, unusual | (usable & ~finite), "unlike_training")
     position, sigma = (np.where((usable & finite)[:, None], part, np.nan) for part in (position, sigma))
-    results = {}
+    results: dict[str, np.ndarray] = {}
     for index, name in enumerate(targets):
         results |= {f"{name}_pred": position[:, index], f"{name}_sigma": sigma[:, index]}
     if targets[:2] == ("x", "y"):
@@ -90,13 +90,11 @@ def prediction_table(
 
 
 @functools.cache
-def prediction_kernel(model: Model) -> Callable[[Any, Any], tuple[Array, Any, Array]]:
+def prediction_kernel(model: Model) -> Callable[[Any, Any], Any]:
     def predict(shared: tuple[Params, Novelty], x: Array) -> tuple[Array, Any, Array]:
         params, novelty = shared
         position, spread = each_seed(model, params, x)
-        whitened = runtime.matmul(
-            (x - novelty.mean[None]).astype("float32"), novelty.whitening.astype("float32")
-        )
+        whitened = runtime.matmul((x - novelty.mean[None]).astype("float32"), novelty.whitening.astype("float32"))
         return position.mean(axis=1), spread, (whitened**2).sum(axis=1)
 
     return runtime.compile_sharded(predict)

@@ -53,7 +53,8 @@ def outer_folds(dataset: Dataset, split: Split) -> list[Hidden]:
         absent = [one for one, numbers in zip(split.positions_mm, found, strict=True) if not numbers]
         require(
             not absent,
-            f"has no events at the held-out position {listed(absent)} mm. It has {listed(map(label, dataset.positions), 16)}.",
+            f"has no events at the held-out position {listed(absent)} mm. "
+            f"It has {listed(map(label, dataset.positions), 16)}.",
         )
         hidden = frozenset().union(*found)
         require(count - len(hidden) >= 2, "split.positions_mm must leave at least two positions to train on.")
@@ -95,18 +96,10 @@ def training_data(dataset: Dataset, jobs: Sequence[Job], split: Split) -> Traini
             f"leaves {len(pool)} events to learn from, and at least {_FEWEST_EVENTS} are needed.",
         )
         count = int(np.clip(round(split.validation_share * len(pool)), 1, len(pool) - 2))
-        validation[
-            row, pool[np.random.default_rng(seed).choice(len(pool), count, replace=False, shuffle=False)]
-        ] = True
+        validation[row, pool[np.random.default_rng(seed).choice(len(pool), count, replace=False, shuffle=False)]] = True
         train[row] = pools[hidden] & ~validation[row]
     return TrainingData(
-        dataset.x,
-        dataset.y,
-        dataset.names,
-        dataset.runs,
-        train,
-        validation,
-        np.array([job.seed for job in jobs]),
+        dataset.x, dataset.y, dataset.names, dataset.runs, train, validation, np.array([job.seed for job in jobs])
     )
 
 

@@ -30,9 +30,7 @@ _log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class TrainSettings:
     model: Any = DEFAULT  # a Model, once built
-    features: str | tuple[str, ...] = (
-        "auto"  # a set's name or a list of columns; auto is timing, or else reduced
-    )
+    features: str | tuple[str, ...] = "auto"  # a set's name or a list of columns; auto is timing, or else reduced
     target: tuple[str, ...] | None = None  # None: those of x, y and z that vary
     split: Split = field(default_factory=Split)
     seeds: int = 1
@@ -88,15 +86,12 @@ def run_training(
         _log.warning("Seed %s diverged, and is left out of the model.", listed(diverged))
     if settings.split.inner_folds and not all(inner.values()):
         _log.warning(
-            "Too few positions to leave one out in training: the error bars rest on validation events, and are too small."
+            "Too few positions to leave one out in training: "
+            "the error bars rest on validation events, and are too small."
         )
 
     squares, counts = np.zeros((len(PARTS), len(sound))), np.zeros((len(PARTS), len(sound)))
-    position, sigma, unusual = (
-        np.empty(dataset.y.shape),
-        np.empty(dataset.y.shape),
-        np.empty(len(dataset.y), bool),
-    )
+    position, sigma, unusual = (np.empty(dataset.y.shape), np.empty(dataset.y.shape), np.empty(len(dataset.y), bool))
     inner_errors = []
     for hidden, extras in inner.items():
         chosen, held = [rows[Job(hidden, seed)] for seed in sound], splits.at(dataset, hidden)
@@ -130,24 +125,13 @@ def run_training(
     inner_rmse = float(np.sqrt(np.concatenate(inner_errors).mean())) if inner_errors else np.nan
     seen = frozenset(range(len(dataset.positions))) - final
     return Outcome(
-        kept,
-        history,
-        seen,
-        folds,
-        dict(zip(PARTS, rmse, strict=True)),
-        inner_rmse,
-        position,
-        sigma,
-        unusual,
-        diverged,
+        kept, history, seen, folds, dict(zip(PARTS, rmse, strict=True)), inner_rmse, position, sigma, unusual, diverged
     )
 
 
 def sigma_scale(errors: np.ndarray, spreads: np.ndarray) -> np.ndarray:
     """The factor on a model's spread that best gives 68.3 % within one σ and 95.4 % within two."""
-    one, two = np.quantile(
-        np.nan_to_num(np.abs(errors / spreads), nan=1e30, posinf=1e30), (0.6827, 0.9545), axis=0
-    )
+    one, two = np.quantile(np.nan_to_num(np.abs(errors / spreads), nan=1e30, posinf=1e30), (0.6827, 0.9545), axis=0)
     return np.sqrt(one * two / 2)
 
 

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ from cdms_jax.pulses.calibration import Calibration
 from cdms_jax.settings import build, plain, preset
 
 TraceInput = Any  # an array (events, channels, samples), a path, or several paths
-Earlier = pd.DataFrame | PathLike  # a table, a table's file, or a run folder
+Earlier: TypeAlias = pd.DataFrame | PathLike  # a table, a table's file, or a run folder
 
 
 def extract(
@@ -46,13 +46,7 @@ def extract(
     the command line calls `detector.*`, `pulses.*` and `traces.*`.
     """
     settings = extract_settings(
-        detector,
-        channels,
-        sample_rate_hz,
-        pretrigger_samples,
-        traces=reading,
-        pulses=pulses,
-        amplitudes=amplitudes,
+        detector, channels, sample_rate_hz, pretrigger_samples, traces=reading, pulses=pulses, amplitudes=amplitudes
     )
     inputs = as_inputs(traces)
     pieces = list(_plan(inputs, settings, calibration).pieces(Notebook(), _labels(labels, inputs)))
@@ -96,8 +90,7 @@ def record_with_calibration(earlier: Earlier) -> dict[str, Any]:
     else:
         name, contents = f"{path}:", read_record(path)
     require(
-        "calibration" in contents,
-        f"{name} holds no calibration. Use a table that `cdms extract` made with amplitudes.",
+        "calibration" in contents, f"{name} holds no calibration. Use a table that `cdms extract` made with amplitudes."
     )
     return contents
 
@@ -110,13 +103,9 @@ def extract_settings(
     **others: Any,
 ) -> ExtractSettings:
     if isinstance(channels, str):
-        channels = (
-            re.split(r"[,\s]+", channels.strip()) if re.search(r"[,\s\d]", channels) else list(channels)
-        )
+        channels = re.split(r"[,\s]+", channels.strip()) if re.search(r"[,\s\d]", channels) else list(channels)
     given = {"channels": channels, "sample_rate_hz": sample_rate_hz, "pretrigger_samples": pretrigger_samples}
-    layout = preset("detector", detector) | {
-        name: value for name, value in given.items() if value is not None
-    }
+    layout = preset("detector", detector) | {name: value for name, value in given.items() if value is not None}
     return build(ExtractSettings, {"detector": layout, **others})
 
 

@@ -21,13 +21,7 @@ def describe(path: Path, settings: ExtractSettings) -> pd.DataFrame:
         events = traces.events or len(first.traces) + sum(len(load().traces) for load in loaders)
 
     def origin(name: str) -> str:
-        return (
-            "setting"
-            if getattr(settings.detector, name)
-            else "file"
-            if getattr(traces.stated, name)
-            else "default"
-        )
+        return "setting" if getattr(settings.detector, name) else "file" if getattr(traces.stated, name) else "default"
 
     rows = [
         ("format", traces.format + (", simulated" if traces.simulated else ""), "file"),

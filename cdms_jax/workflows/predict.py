@@ -29,9 +29,7 @@ from cdms_jax.workflows.extract import as_inputs
 
 def predict(predictor: Predictor, data: Any, settings: ExtractSettings) -> pd.DataFrame:
     if not isinstance(data, pd.DataFrame):
-        return pd.concat(
-            _pieces(predictor, as_inputs(data), settings, TableSettings(), Notebook()), ignore_index=True
-        )
+        return pd.concat(_pieces(predictor, as_inputs(data), settings, TableSettings(), Notebook()), ignore_index=True)
     with blame("The table"):
         require(len(data), "has no rows.")
         return next(_of_table(predictor, [tidy_frame(data)], record.of(data)))
@@ -53,11 +51,7 @@ def predict_to_file(
 
 
 def _pieces(
-    predictor: Predictor,
-    inputs: Sequence[Input],
-    settings: ExtractSettings,
-    reading: TableSettings,
-    journal: Journal,
+    predictor: Predictor, inputs: Sequence[Input], settings: ExtractSettings, reading: TableSettings, journal: Journal
 ) -> Iterator[pd.DataFrame]:
     require_distinct([item for item in inputs if isinstance(item, Path)])
     for item in inputs:
@@ -67,8 +61,7 @@ def _pieces(
                 results = _of_table(predictor, read_chunks(item, reading), read_record(item))
             else:
                 results = (
-                    _marked(predictor, piece)
-                    for piece in _extraction(predictor, item, settings).pieces(journal)
+                    _marked(predictor, piece) for piece in _extraction(predictor, item, settings).pieces(journal)
                 )
             for result in results:
                 if not {"event", "Row"} & set(result):
@@ -97,15 +90,11 @@ def _extraction(predictor: Predictor, item: Input, settings: ExtractSettings) ->
         [*predictor.names, *([features.column(predictor.reference, "r20")] if predictor.reference else [])]
     )
     require(channels, "holds raw traces, but the model was trained on columns that extraction does not make.")
-    amplitudes = calibrated and (
-        features.uses_calibration(predictor.names) or "selection" in predictor.record
-    )
+    amplitudes = calibrated and (features.uses_calibration(predictor.names) or "selection" in predictor.record)
     return job.plan([item], replace(settings, amplitudes=amplitudes), predictor.record, channels)
 
 
-def _of_table(
-    predictor: Predictor, chunks: Iterable[pd.DataFrame], theirs: dict[str, Any]
-) -> Iterator[pd.DataFrame]:
+def _of_table(predictor: Predictor, chunks: Iterable[pd.DataFrame], theirs: dict[str, Any]) -> Iterator[pd.DataFrame]:
     ours = predictor.record
     alike = "calibration" not in theirs or theirs["calibration"] == ours.get("calibration")
     again = "Extract its traces again with --calibration RUN_DIR, or give the traces themselves."

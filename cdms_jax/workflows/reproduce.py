@@ -68,7 +68,8 @@ class Study:
         )
         if published:
             page.text(
-                "Data: the Am-241 scan of the University of Minnesota SuperCDMS group and FAIR4HEP (Cushman, Fritts, Chambers, Roy and Li), MIT licence."
+                "Data: the Am-241 scan of the University of Minnesota SuperCDMS group and FAIR4HEP (Cushman, "
+                "Fritts, Chambers, Roy and Li), MIT licence."
             )
         page.heading("Findings")
         page.bullets(self.findings + self._bench.skipped)
@@ -77,25 +78,17 @@ class Study:
             page.table(compared)
             differing = list(differences(self.results))
             page.text(
-                "Where we differ by more than the seeds do:"
-                if differing
-                else "All of these agree with the paper."
+                "Where we differ by more than the seeds do:" if differing else "All of these agree with the paper."
             )
             page.bullets(differing)
         for name, part in self._parts.items():
             _PARTS[name][1](page, self._bench, part)
-            errors = self.results[
-                (self.results["analysis"] == name) & self.results["quantity"].str.contains("RMSE")
-            ]
+            errors = self.results[(self.results["analysis"] == name) & self.results["quantity"].str.contains("RMSE")]
             if len(errors):
-                page.table(
-                    errors.pivot_table("ours", ["features", "model"], "quantity", sort=False).reset_index()
-                )
+                page.table(errors.pivot_table("ours", ["features", "model"], "quantity", sort=False).reset_index())
         page.heading("Record")
         page.code("Settings", yaml.safe_dump(plain(self._bench.settings), sort_keys=False))
-        page.code(
-            "Inputs, device and versions", yaml.safe_dump(provenance(self._scan.checksums), sort_keys=False)
-        )
+        page.code("Inputs, device and versions", yaml.safe_dump(provenance(self._scan.checksums), sort_keys=False))
         return page
 
 

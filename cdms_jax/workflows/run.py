@@ -34,7 +34,10 @@ class Run:
     _predictions: pd.DataFrame | Path
 
     def __repr__(self) -> str:
-        return f"Run({self.settings['model']['kind']}, {len(self.predictor.names)} features, {self.settings['seeds']} seeds)"
+        return (
+            f"Run({self.settings['model']['kind']}, {len(self.predictor.names)} features, "
+            f"{self.settings['seeds']} seeds)"
+        )
 
     @property
     def predictions(self) -> pd.DataFrame:
@@ -69,9 +72,7 @@ class Run:
 
             checkpoint.save(draft, self.predictor, self.history)
             write_table(predictions, draft / "predictions.csv")
-            (draft / "settings.yaml").write_text(
-                yaml.safe_dump(self.settings, sort_keys=False), encoding="utf-8"
-            )
+            (draft / "settings.yaml").write_text(yaml.safe_dump(self.settings, sort_keys=False), encoding="utf-8")
             for name, contents in (("provenance.json", self.provenance), (MARKER, self.metrics)):
                 (draft / name).write_text(json.dumps(contents, indent=1), encoding="utf-8")
             run_page(self).write(draft / "report.html")
@@ -91,8 +92,4 @@ def read_summary(folder: Path) -> tuple[dict[str, Any], dict[str, Any], dict[str
         with blame(folder / name, OSError, ValueError, TypeError, yaml.YAMLError):
             return dict(parse((folder / name).read_bytes()))
 
-    return (
-        read("settings.yaml", yaml.safe_load),
-        read(MARKER, json.loads),
-        read("provenance.json", json.loads),
-    )
+    return (read("settings.yaml", yaml.safe_load), read(MARKER, json.loads), read("provenance.json", json.loads))

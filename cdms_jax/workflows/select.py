@@ -31,12 +31,7 @@ def selection_of(table: pd.DataFrame, settings: SelectSettings, name: str) -> Se
 
 
 def select_to_file(
-    files: Sequence[Path],
-    output: Path,
-    settings: SelectSettings,
-    reading: TableSettings,
-    *,
-    overwrite: bool = False,
+    files: Sequence[Path], output: Path, settings: SelectSettings, reading: TableSettings, *, overwrite: bool = False
 ) -> tuple[Selection, Path]:
     """Write the table, and beside it a page with the cut flow and a plot for each cut."""
     from cdms_jax.report.page import Page
@@ -46,9 +41,7 @@ def select_to_file(
     check_table_output(output, overwrite=overwrite, inputs=files)
     check_free(report, overwrite=overwrite, inputs=files)
     selection = selection_of(read_table(files, **vars(reading)), settings, listed(files, 3))
-    page = Page(
-        f"Selection of {listed(files, 3)}", simulated="simulated" in record.of(selection.table), pdfs=False
-    )
+    page = Page(f"Selection of {listed(files, 3)}", simulated="simulated" in record.of(selection.table), pdfs=False)
     add_selection(page, selection, settings)
     with staged(report, overwrite=overwrite) as draft:
         page.write(draft)

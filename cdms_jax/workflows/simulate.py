@@ -38,9 +38,7 @@ def _write(path: Path, truth: pd.DataFrame, settings: SimulateSettings) -> None:
             file[name] = truth[name].to_numpy()
         for name in truth:
             file[f"truth/{name}"] = truth[name].to_numpy()
-        traces = file.create_dataset(
-            "traces", (len(truth), len(settings.channels), settings.samples), np.uint16
-        )
+        traces = file.create_dataset("traces", (len(truth), len(settings.channels), settings.samples), np.uint16)
         with progress.task("Simulating", len(truth)) as advance:
             start = 0
             for batch in scan.trace_batches(truth, settings):

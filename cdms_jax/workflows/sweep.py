@@ -21,9 +21,7 @@ def scan_of(files: tuple[Path, ...], reading: TableSettings) -> Scan:
     return open_scan(files or None, reading)
 
 
-def run_job(
-    files: tuple[Path, ...], reading: TableSettings, settings: TrainSettings, parent: Path, label: str
-) -> Path:
+def run_job(files: tuple[Path, ...], reading: TableSettings, settings: TrainSettings, parent: Path, label: str) -> Path:
     """Train into a folder named for the label, the settings and the data, unless it is there already."""
     scan = scan_of(files, reading)
     job = job_of(scan, settings)

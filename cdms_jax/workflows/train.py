@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import pandas as pd
 
@@ -18,7 +18,7 @@ from cdms_jax.studies.training import TrainSettings, run_training
 from cdms_jax.workflows.provenance import provenance
 from cdms_jax.workflows.run import Run
 
-TableInput = pd.DataFrame | PathLike | Iterable[PathLike] | None
+TableInput: TypeAlias = pd.DataFrame | PathLike | Iterable[PathLike] | None
 
 
 class Scan(NamedTuple):
@@ -49,9 +49,7 @@ def train_on(scan: Scan, settings: TrainSettings, journal: Journal | None = None
         dataset = prepare(scan.table, settings.model.columns() or settings.features, settings.target)
         outcome = run_training(dataset, settings, record.of(scan.table), journal)
     metrics, predictions = metrics_of(dataset, outcome), predictions_of(scan.table, dataset, outcome)
-    stored = settings.to_mapping() | (
-        {} if scan.reading == TableSettings() else {"table": vars(scan.reading)}
-    )
+    stored = settings.to_mapping() | ({} if scan.reading == TableSettings() else {"table": vars(scan.reading)})
     return Run(outcome.predictor, outcome.history, stored, metrics, provenance(scan.checksums), predictions)
 
 
@@ -72,8 +70,5 @@ def open_scan(table: TableInput, reading: TableSettings | None = None) -> Scan:
         return Scan(published_scan(), "The published scan", SHA256)
     paths, reading = as_paths(table), reading or TableSettings()
     return Scan(
-        read_table(paths, **vars(reading)),
-        listed(paths, 3),
-        {str(path): checksum(path) for path in paths},
-        reading,
+        read_table(paths, **vars(reading)), listed(paths, 3), {str(path): checksum(path) for path in paths}, reading
     )

@@ -32,24 +32,24 @@ def machine():
     info = Path("/proc/cpuinfo")
     found = info.exists() and re.search(r"model name\s*: (.*)", info.read_text())
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in PACKAGES)
-    return f"{runtime.describe_devices()}, {found[1] if found else platform.processor()}. Python {platform.python_version()}, {versions}."
+    return (
+        f"{runtime.describe_devices()}, {found[1] if found else platform.processor()}. "
+        f"Python {platform.python_version()}, {versions}."
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--kernels-only", action="store_true", help="skip the whole commands, which need 12 GB of disk"
-    )
-    parser.add_argument(
-        "-o", "--output", type=Path, help="a Markdown file; without it the tables are only printed"
-    )
+    parser.add_argument("--kernels-only", action="store_true", help="skip the whole commands, which need 12 GB of disk")
+    parser.add_argument("-o", "--output", type=Path, help="a Markdown file; without it the tables are only printed")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         work, limits = kernels.run(Path(folder))
         rates, met = work.pop("rate"), (work["ratio"] >= work["must reach"]).all()
         parts = [
             "# Benchmark results",
-            "Written by `python -m scripts.benchmarks -o docs/benchmarks.md`. [Performance](performance.md) has the method.",
+            "Written by `python -m scripts.benchmarks -o docs/benchmarks.md`. "
+            "[Performance](performance.md) has the method.",
             machine(),
             "## Beside the peers",
             markdown(work),

@@ -101,17 +101,13 @@ def extractions(folder):
     cases.append((".h5 of 12 channels", "h5", twelve, 20_000, {}))
     for length, rate, trigger, count in ((32768, 625e3, 16384, 5000), (6250, 1.25e6, 3125, 20_000)):
         layout = {"sample_rate_hz": rate, "pretrigger_samples": trigger}
-        long = example_traces(
-            folder, 100, f"long{length}", detector=layout, samples=length, events_per_position=8
-        )
+        long = example_traces(folder, 100, f"long{length}", detector=layout, samples=length, events_per_position=8)
         cases.append((f".h5 of {length:,} samples", "h5", long, count, {"rate": rate, "trigger": trigger}))
     for name, suffix, some, count, layout in cases:
         path = folder / f"traces.{suffix}"
         write_traces(path, some[:count], max(1, count // len(some)), **layout)
         size = f" ({path.stat().st_size / 1e9:.1f} GB)" if count > 100 else ""
-        yield timed(
-            folder, f"`extract` {name}, {count:,} events{size}", "extract", path, output="out.parquet"
-        )
+        yield timed(folder, f"`extract` {name}, {count:,} events{size}", "extract", path, output="out.parquet")
         path.unlink()
 
 
@@ -137,13 +133,7 @@ def models(folder):
     for rows in (500, 100_000, 1_000_000):
         write_rows(path, scan, rows)
         yield timed(
-            folder,
-            f"`train model=ols seeds=50`, {rows:,} rows",
-            "train",
-            path,
-            "model=ols",
-            "seeds=50",
-            output="run",
+            folder, f"`train model=ols seeds=50`, {rows:,} rows", "train", path, "model=ols", "seeds=50", output="run"
         )
     yield timed(folder, "`train` (default model), 1,000,000 rows", "train", path, output="run")
     runs = {
@@ -194,12 +184,7 @@ def targets(table, in_memory_rate):
         ("`demo` (s)", find("`demo`", "cold (s)"), "≤", 60),
         ("`reproduce` (s)", find("`reproduce`", "cold (s)"), "≤", 600),
         ("`reproduce` (MB)", find("`reproduce`", "peak memory (MB)"), "≤", 3000),
-        (
-            "`extract` of 10 GB, share of the in-memory rate (%)",
-            100 * 250_000 / find(large) / in_memory_rate,
-            "≥",
-            80,
-        ),
+        ("`extract` of 10 GB, share of the in-memory rate (%)", 100 * 250_000 / find(large) / in_memory_rate, "≥", 80),
         ("`extract` of 10 GB (MB)", find(large, "peak memory (MB)"), "≤", 1500),
         (
             "`extract`, time for ten times the input",

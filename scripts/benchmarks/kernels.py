@@ -56,13 +56,9 @@ def extraction(folder):
         (False, "Baseline, filter, 16 crossings, flags", "SciPy + dspeed", 5, 20 * channel_samples),
         (True, "The same with the optimal filter", "+ QETpy", 10, (20 + 5 * 12 + 6) * channel_samples),
     ):
-        table, first, best = first_and_best(
-            lambda amplitudes=amplitudes: cdms.extract(traces, amplitudes=amplitudes)
-        )
+        table, first, best = first_and_best(lambda amplitudes=amplitudes: cdms.extract(traces, amplitudes=amplitudes))
         calibration = cdms.calibration_of(table) if amplitudes else None
-        shares = [
-            (traces[:PEER_EVENTS], calibration and (calibration.template, calibration.noise_psd))
-        ] * cores
+        shares = [(traces[:PEER_EVENTS], calibration and (calibration.template, calibration.noise_psd))] * cores
         ((times, fits), *_), seconds = on_every_core(peers.in_batches, shares)
         ours = table[[f"P{channel}{crossing}" for channel in "ABCDF" for crossing in CROSSINGS]][
             :PEER_EVENTS
@@ -97,8 +93,7 @@ def networks(scan):
         options = {"model": f"dnn{depth}", "features": "reduced", "seeds": SEEDS, "split": {"inner_folds": 0}}
         run, first, best = first_and_best(lambda options=options: cdms.train(scan, **options), repeats=1)
         shares = [
-            (data.x, data.y, data.train[seed], data.validation[seed], depth, PEER_EPOCHS, seed)
-            for seed in range(cores)
+            (data.x, data.y, data.train[seed], data.validation[seed], depth, PEER_EPOCHS, seed) for seed in range(cores)
         ]
         errors, seconds = on_every_core(peers.torch_network, shares)
         ours = run.history["validation"][:, :PEER_EPOCHS].min(axis=1)
@@ -126,35 +121,20 @@ def regressions(scan):
 
     def paths():
         moments = dataclasses.replace(data).moments
-        return np.hstack([Ridge().path(moments, [0, *RIDGE]).weights, Lasso().path(moments, LASSO).weights])[
-            ..., 0
-        ]
+        return np.hstack([Ridge().path(moments, [0, *RIDGE]).weights, Lasso().path(moments, LASSO).weights])[..., 0]
 
     weights, first, best = first_and_best(paths, repeats=7)
     shares = [
-        (peers.linear_paths, data.x, data.y[:, 0], masks, RIDGE, LASSO)
-        for masks in np.array_split(data.train, cores)
+        (peers.linear_paths, data.x, data.y[:, 0], masks, RIDGE, LASSO) for masks in np.array_split(data.train, cores)
     ]
     theirs, seconds = on_every_core(peers.over_splits, shares)
     assert np.allclose(weights, np.concatenate(theirs), atol=1e-4)
     work = "OLS, 20 Ridge and 20 Lasso strengths, 50 splits"
     yield row(
-        work,
-        "scikit-learn",
-        SEEDS / best,
-        SEEDS / seconds,
-        "splits/s",
-        first,
-        best,
-        3,
-        10,
-        flops,
-        SEEDS * 1127 * 640,
+        work, "scikit-learn", SEEDS / best, SEEDS / seconds, "splits/s", first, best, 3, 10, flops, SEEDS * 1127 * 640
     )
 
-    kept, first, best = first_and_best(
-        lambda: Pruned().prune(dataclasses.replace(data).moments).kept, repeats=7
-    )
+    kept, first, best = first_and_best(lambda: Pruned().prune(dataclasses.replace(data).moments).kept, repeats=7)
     theirs, seconds = on_every_core(
         peers.over_splits, [(peers.vif_pruning, data.x, None, data.train[[core]]) for core in range(cores)]
     )
@@ -194,5 +174,6 @@ def run(folder):
     )
     return (
         table,
-        f"A large matrix product runs at {flops / 1e9:.0f} GFLOP/s here, and a large sum reads {bandwidth / 1e9:.0f} GB/s.",
+        f"A large matrix product runs at {flops / 1e9:.0f} GFLOP/s here, "
+        f"and a large sum reads {bandwidth / 1e9:.0f} GB/s.",
     )

@@ -1,4 +1,6 @@
-"""Independent implementations, for the tests and the benchmarks. dspeed and QETpy are GPL, so the package never calls them."""
+"""Independent implementations, for the tests and the benchmarks. dspeed and QETpy are GPL, so the package
+never calls them.
+"""
 
 import warnings
 
@@ -26,14 +28,10 @@ def crossings(traces, trigger=500, rate=1.25e6):
 
     def walk(percent, forward):
         time = np.empty(peak.shape)
-        interpolated_time_point_thresh(
-            smooth, height * percent / 100, peak.astype(float), forward, ord("l"), time
-        )
+        interpolated_time_point_thresh(smooth, height * percent / 100, peak.astype(float), forward, ord("l"), time)
         return time
 
-    times = np.stack(
-        [*(walk(level, 0) for level in RISING), peak, *(walk(level, 1) for level in FALLING)], axis=-1
-    )
+    times = np.stack([*(walk(level, 0) for level in RISING), peak, *(walk(level, 1) for level in FALLING)], axis=-1)
     return (times - times[:, :1, 1:2]) / rate
 
 
@@ -59,9 +57,7 @@ def linear_paths(x, y, ridge_alphas, lasso_alphas, unit_mm=41.9):
 
     z, centred = (x - x.mean(axis=0)) / x.std(axis=0), y - y.mean()
     alphas = np.append(0, ridge_alphas)
-    ridge = ridge_regression(
-        z, np.tile(centred[:, None], len(alphas)), alphas, solver="cholesky", check_input=False
-    )
+    ridge = ridge_regression(z, np.tile(centred[:, None], len(alphas)), alphas, solver="cholesky", check_input=False)
     # LARS stops within float32's epsilon of alpha_min, so the problem is scaled up to make that negligible.
     scale = 1e3 * unit_mm
     knots, _, path = lars_path_gram(

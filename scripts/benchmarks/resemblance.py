@@ -18,9 +18,7 @@ def resemblance(real, simulated):
         means, scatters = [], []
         for table in (real, simulated):
             if name in REDUCED:
-                values = 1e6 * matrix(
-                    table, [f"P{channel}{name}" for channel in "ABCDF"[name == "start" :]], "A"
-                )
+                values = 1e6 * matrix(table, [f"P{channel}{name}" for channel in "ABCDF"[name == "start" :]], "A")
             else:
                 values = matrix(table, [f"P{channel}amp" for channel in "ABCDF"], "A")
                 values = 100 * values / values.sum(axis=1, keepdims=True)
@@ -51,8 +49,4 @@ def resemblance(real, simulated):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         cdms.simulate(Path(folder, "scan.h5"))
-        print(
-            resemblance(cdms.published_scan(), cdms.extract(Path(folder, "scan.h5")))
-            .round(2)
-            .to_string(index=False)
-        )
+        print(resemblance(cdms.published_scan(), cdms.extract(Path(folder, "scan.h5"))).round(2).to_string(index=False))

@@ -20,7 +20,10 @@ def saved(table, cli):
 
 
 def test_help_and_import_do_not_load_jax():
-    code = "import sys, cdms_jax; from cdms_jax.cli.main import main; main(['--help']); assert not {'jax', 'pandas'} & set(sys.modules)"
+    code = (
+        "import sys, cdms_jax; from cdms_jax.cli.main import main; main(['--help']); "
+        "assert not {'jax', 'pandas'} & set(sys.modules)"
+    )
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert all(name in printed for name in COMMANDS)
 
@@ -34,12 +37,7 @@ def test_every_help_has_an_example_and_its_settings(cli, name):
 
 def test_demo(cli):
     printed = cli("demo", "-o", "demo").out
-    errors = [
-        float(value)
-        for line in printed.splitlines()
-        if line.startswith("blend")
-        for value in line.split()[1:]
-    ]
+    errors = [float(value) for line in printed.splitlines() if line.startswith("blend") for value in line.split()[1:]]
     assert len(errors) == 4
     assert max(errors) < 2.5
     assert "Simulated data" in Path("demo/report.html").read_text()
@@ -47,10 +45,7 @@ def test_demo(cli):
 
 
 def test_a_run_folder_is_whole_and_predicts_in_a_new_process(cli, saved, traces):
-    assert (
-        "Device: "
-        in cli("train", saved, "model=lasso", "model.alpha=1e-3", "seeds=3", "-o", "my run, é=[1]").out
-    )
+    assert "Device: " in cli("train", saved, "model=lasso", "model.alpha=1e-3", "seeds=3", "-o", "my run, é=[1]").out
     folder = Path("my run, é=[1]")
     assert {path.name for path in folder.iterdir()} >= {
         "settings.yaml",
@@ -59,9 +54,11 @@ def test_a_run_folder_is_whole_and_predicts_in_a_new_process(cli, saved, traces)
         "report.html",
         "provenance.json",
     }
-    assert [
-        len(values) for values in json.loads((folder / "metrics.json").read_text())["rmse_mm"].values()
-    ] == [3, 3, 3]
+    assert [len(values) for values in json.loads((folder / "metrics.json").read_text())["rmse_mm"].values()] == [
+        3,
+        3,
+        3,
+    ]
     np.save("a=b.npy", traces)
     result = samples.run_command("predict", folder, saved, "a=b.npy", "-o", "out.csv")
     assert (result.returncode, result.stderr) == (0, "")

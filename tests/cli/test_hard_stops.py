@@ -20,22 +20,13 @@ def limited(limit, size, *words):
         "import resource, signal; signal.signal(signal.SIGXFSZ, signal.SIG_IGN); from cdms_jax.cli.main import run;"
         f"resource.setrlimit(resource.{limit}, ({size}, {size})); run()"
     )
-    return subprocess.run(
-        [sys.executable, "-c", code, *map(str, words)], capture_output=True, text=True, check=False
-    )
+    return subprocess.run([sys.executable, "-c", code, *map(str, words)], capture_output=True, text=True, check=False)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT], ids=["kill", "ctrl_c"])
 def test_a_killed_training_leaves_no_output_and_resumes(cli, table, stop):
     cdms.write_table(table, "scan.parquet")
-    words = (
-        "train",
-        "scan.parquet",
-        "model=dnn2",
-        "features=reduced",
-        "trainer.epochs=5000",
-        "split.inner_folds=0",
-    )
+    words = ("train", "scan.parquet", "model=dnn2", "features=reduced", "trainer.epochs=5000", "split.inner_folds=0")
     code = (
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
         "from cdms_jax.io import journal; journal._SECONDS_BETWEEN_SAVES = 0.2;"
@@ -73,6 +64,4 @@ def test_a_full_disk_gives_a_message_and_no_output(cli, table, simulated_file, c
 def test_a_huge_declared_record_is_refused_under_a_memory_cap(cli):
     Path("huge.mid").write_bytes(struct.pack("<HHIII", 1, 0, 0, 0, 2**32 - 1) + bytes(100))
     result = limited("RLIMIT_DATA", 2**31, "extract", "huge.mid", "-o", "out.csv")
-    samples.assert_plain_error(
-        result.returncode, result.stderr, "huge.mid: declares a record of 4,294,967,295 bytes"
-    )
+    samples.assert_plain_error(result.returncode, result.stderr, "huge.mid: declares a record of 4,294,967,295 bytes")

@@ -28,16 +28,7 @@ def finished(folder):
 
 
 def test_a_sweep_ranks_its_jobs_without_the_held_out_positions(cli, saved):
-    words = (
-        "train",
-        "-m",
-        saved,
-        "model=ridge",
-        "model.alpha=0.01,10,1e4",
-        "features=reduced",
-        "-o",
-        "a, b=[é]",
-    )
+    words = ("train", "-m", saved, "model=ridge", "model.alpha=0.01,10,1e4", "features=reduced", "-o", "a, b=[é]")
     printed = cli(*words).out
     metrics = {path.name: json.loads((path / "metrics.json").read_text()) for path in finished(words[-1])}
     assert len(metrics) == 3
@@ -86,10 +77,7 @@ def test_extraction_with_one_job_a_file_gives_the_same_table(cli, traces, launch
     )
     assert result.returncode == 0, result.stderr
     pd.testing.assert_frame_equal(
-        cdms.read_table("jobs.parquet"),
-        cdms.extract(["run0.npy", "run1.npy"]),
-        check_dtype=False,
-        check_exact=True,
+        cdms.read_table("jobs.parquet"), cdms.extract(["run0.npy", "run1.npy"]), check_dtype=False, check_exact=True
     )
 
 

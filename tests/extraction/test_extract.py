@@ -18,11 +18,7 @@ def test_the_table_has_the_published_columns(table, scan):
     assert set(scan) - {"Row"} <= set(table)
     assert table["event"].tolist() == list(range(780))
     assert (table["PAr20"] == 0).all()
-    assert [len(feature_names(name, tuple("ABCDF"))) for name in ("reduced", "timing", "full")] == [
-        19,
-        79,
-        84,
-    ]
+    assert [len(feature_names(name, tuple("ABCDF"))) for name in ("reduced", "timing", "full")] == [19, 79, 84]
 
 
 def test_a_run_compiles_once(tmp_path):
@@ -36,10 +32,7 @@ def test_a_run_compiles_once(tmp_path):
 
     assert batch.kernel.cache_info().currsize == 1
     assert (
-        batch.kernel(
-            windows_for(PulseSettings(), samples=3000, sample_rate_hz=1.25e6, trigger=500)
-        )._cache_size()
-        == 1
+        batch.kernel(windows_for(PulseSettings(), samples=3000, sample_rate_hz=1.25e6, trigger=500))._cache_size() == 1
     )
 
 
@@ -68,14 +61,9 @@ def test_labels_give_each_file_its_position_and_time(traces, tmp_path):
     for number, path in enumerate(files):
         np.save(path, traces[number::2])
     labels = tmp_path / "labels.csv"
-    labels.write_text(
-        "Source log\nFile;Y;Time\nraw/run11.npy;-9,988;1970-01-01 01:00\nrun1.npy;0;1970-01-02\n"
-    )
+    labels.write_text("Source log\nFile;Y;Time\nraw/run11.npy;-9,988;1970-01-01 01:00\nrun1.npy;0;1970-01-02\n")
     table = cdms.extract(files, labels=labels)
-    assert table.groupby("file", sort=False)[["y", "time"]].first().to_numpy().tolist() == [
-        [0, 86400],
-        [-9.988, 3600],
-    ]
+    assert table.groupby("file", sort=False)[["y", "time"]].first().to_numpy().tolist() == [[0, 86400], [-9.988, 3600]]
     labels.write_text("file,y\nrun11.npy,3\n")
     with pytest.raises(CdmsError, match=r"labels\.csv: has no row for .*run1\.npy"):
         cdms.extract(files, labels=labels)
@@ -109,9 +97,7 @@ def test_a_stopped_extraction_resumes_with_the_same_result(simulated_file, table
     assert not (tmp_path / "a.parquet").exists()
     extract_to_file([simulated_file], tmp_path / "a.parquet", ExtractSettings())
     assert [puts.count(name) for name in puts[:3]] == [1, 1, 2]
-    pd.testing.assert_frame_equal(
-        cdms.read_table(tmp_path / "a.parquet"), table, check_exact=True, check_dtype=False
-    )
+    pd.testing.assert_frame_equal(cdms.read_table(tmp_path / "a.parquet"), table, check_exact=True, check_dtype=False)
     assert [path.name for path in tmp_path.iterdir()] == ["a.parquet"]
 
 

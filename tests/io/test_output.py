@@ -22,10 +22,7 @@ def test_a_failed_write_leaves_the_earlier_result_and_nothing_else(tmp_path, fau
 
 def test_a_folder_of_other_things_is_never_replaced(tmp_path):
     (tmp_path / "thesis.tex").write_text("years")
-    with (
-        pytest.raises(CdmsError, match="no earlier result"),
-        staged(tmp_path, overwrite=True, marker="metrics.json"),
-    ):
+    with pytest.raises(CdmsError, match="no earlier result"), staged(tmp_path, overwrite=True, marker="metrics.json"):
         pass
     assert (tmp_path / "thesis.tex").exists()
 

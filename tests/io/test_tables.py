@@ -9,12 +9,7 @@ import cdms_jax as cdms
 from cdms_jax import CdmsError
 
 CLEAN = pd.DataFrame(
-    {
-        "Row": [3, 14, 15],
-        "PCr40": [1.5e-5, -2.25e-6, 3e-5],
-        "PBamp": [2.5e-7, 3e-7, 1.25e-7],
-        "y": [-29.5, 0.0, -3.969],
-    }
+    {"Row": [3, 14, 15], "PCr40": [1.5e-5, -2.25e-6, 3e-5], "PBamp": [2.5e-7, 3e-7, 1.25e-7], "y": [-29.5, 0.0, -3.969]}
 )
 TEXT = CLEAN.to_csv(index=False)
 HEADER, *ROWS = TEXT.splitlines()
@@ -53,9 +48,7 @@ FORMS = {
     "trailing_separators": TEXT.replace("\n", ",\n"),
     "all_quoted": CLEAN.to_csv(index=False, quoting=1),
     "column_order": CLEAN.iloc[:, ::-1].to_csv(index=False),
-    "scan_dumps": "root [1] t->Scan()\n"
-    + scan_dump(CLEAN[:1])
-    + scan_dump(CLEAN[1:][["Row", "y", "PBamp", "PCr40"]]),
+    "scan_dumps": "root [1] t->Scan()\n" + scan_dump(CLEAN[:1]) + scan_dump(CLEAN[1:][["Row", "y", "PBamp", "PCr40"]]),
 }
 
 
@@ -82,9 +75,7 @@ def test_gzip_parquet_root_and_other_units(tmp_path):
 
 
 def test_real_scan_dump_is_the_reduced_table(data):
-    dump, reduced = (
-        cdms.read_table(data / "umn-scan" / name) for name in ("data_all_v4.txt", "reduced_data.csv")
-    )
+    dump, reduced = (cdms.read_table(data / "umn-scan" / name) for name in ("data_all_v4.txt", "reduced_data.csv"))
     assert len(dump) == 7151
     by = ["y", "Row", "PCstart"]
     np.testing.assert_array_equal(dump[reduced.columns].sort_values(by), reduced.sort_values(by))
@@ -155,8 +146,7 @@ def test_text_in_a_csv_cannot_become_a_formula(tmp_path):
 
 def test_pieces_with_different_columns_are_joined(tmp_path):
     cdms.write_table(
-        [pd.DataFrame({"id": [1], "y": [2.0]}), pd.DataFrame({"id": ["a"], "x": [3.0]})],
-        tmp_path / "a.parquet",
+        [pd.DataFrame({"id": [1], "y": [2.0]}), pd.DataFrame({"id": ["a"], "x": [3.0]})], tmp_path / "a.parquet"
     )
     expected = pd.DataFrame({"id": ["1", "a"], "y": [2, np.nan], "x": [np.nan, 3]})
     pd.testing.assert_frame_equal(cdms.read_table(tmp_path / "a.parquet"), expected, check_dtype=False)

@@ -29,9 +29,9 @@ def write_hdf5(path, dataset="traces"):
 
 def write_root(path, branches):
     with uproot.recreate(path) as file:
-        file.mktree(
-            "events", {name: np.dtype((one.dtype, one.shape[1:])) for name, one in branches.items()}
-        ).extend(branches)
+        file.mktree("events", {name: np.dtype((one.dtype, one.shape[1:])) for name, one in branches.items()}).extend(
+            branches
+        )
 
 
 WRITERS = {
@@ -67,18 +67,12 @@ def test_what_a_file_states_is_read(tmp_path):
     traces, _, batches = read(tmp_path / "a.h5", dataset="raw/run7/waves")
     np.savez(tmp_path / "a.npz", traces=RAW, sample_rate=625e3, channels="FCDA", pretrigger_samples=[490])
     for stated in (traces.stated, read(tmp_path / "a.npz")[0].stated):
-        assert (stated.channels, stated.sample_rate_hz, stated.pretrigger_samples) == (
-            tuple("FCDA"),
-            625e3,
-            490,
-        )
+        assert (stated.channels, stated.sample_rate_hz, stated.pretrigger_samples) == (tuple("FCDA"), 625e3, 490)
     np.testing.assert_array_equal(np.concatenate([batch.columns["y"] for batch in batches]), Y)
 
 
 def test_real_revc_records_are_exactly_the_hdf5_traces(data):
-    np.testing.assert_array_equal(
-        read(data / "traces/umn_run68_revc.mid.gz")[1], read(data / "traces/umn_run68.h5")[1]
-    )
+    np.testing.assert_array_equal(read(data / "traces/umn_run68_revc.mid.gz")[1], read(data / "traces/umn_run68.h5")[1])
 
 
 def test_real_revd_file_reads_whole(data):
@@ -132,9 +126,7 @@ def test_pytesdaq_agrees_with_pytesio(tmp_path):
     config = {"adc_name": "adc1", "channel_list": np.array([1, 3]), "close_loop_norm": np.array([5e4, 8e4])}
     writer = pytesio.H5Writer()
     writer.initialize("I1_D20240101_T120000", data_path=str(tmp_path))
-    writer.set_metadata(
-        {"run_purpose": "test"}, adc_config={"adc1": adc}, detector_config={"detconfig1": config}
-    )
+    writer.set_metadata({"run_purpose": "test"}, adc_config={"adc1": adc}, detector_config={"detconfig1": config})
     for event in counts:
         writer.write_event(event, prefix="raw")
     writer.close()

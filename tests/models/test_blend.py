@@ -21,8 +21,7 @@ def curved_table(seed):
 
 def errors(table, **settings):
     runs = (
-        cdms.train(table, model=name, features=samples.own_features(table), **settings)
-        for name in ("blend", "ols")
+        cdms.train(table, model=name, features=samples.own_features(table), **settings) for name in ("blend", "ols")
     )
     return [median(run.metrics["rmse_mm"]["held_out"]) for run in runs]
 
@@ -46,8 +45,7 @@ def test_it_copes_with_three_positions_and_with_a_position_for_every_event():
 
 def test_on_the_real_scan_it_beats_ols_and_its_error_bars_cover(scan):
     blend, ols = (
-        cdms.train(scan, model=name, features="timing", split="leave_one_out").metrics
-        for name in ("blend", "ols")
+        cdms.train(scan, model=name, features="timing", split="leave_one_out").metrics for name in ("blend", "ols")
     )
     assert ols["rmse_mm"]["held_out"][0] == pytest.approx(2.42, abs=0.05)
     assert blend["rmse_mm"]["held_out"][0] < ols["rmse_mm"]["held_out"][0] - 0.1
@@ -57,9 +55,7 @@ def test_on_the_real_scan_it_beats_ols_and_its_error_bars_cover(scan):
 
 def test_a_two_dimensional_scan_with_twelve_channels(tmp_path):
     cdms.simulate(tmp_path / "face.h5", detector="hv12", grid_mm=14, events_per_position=40)
-    run = cdms.train(
-        cdms.extract(tmp_path / "face.h5", amplitudes=False), features="reduced", split={"inner_folds": 4}
-    )
+    run = cdms.train(cdms.extract(tmp_path / "face.h5", amplitudes=False), features="reduced", split={"inner_folds": 4})
     assert run.predictor.targets == ("x", "y")
     assert run.metrics["rmse_mm"]["held_out"][0] < 3
     assert {"x_pred", "y_sigma", "radius_pred", "radius_sigma"} <= set(run.predictions)

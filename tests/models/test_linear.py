@@ -50,10 +50,7 @@ def test_medians_on_the_real_scan_are_the_reference_values(scan, model, features
         ("ols", [linear_model.LinearRegression(tol=1e-12)]),
         ("ridge", [linear_model.Ridge(1.0)]),
         ("lasso", [linear_model.LassoLars(1e-4, max_iter=5000)]),
-        (
-            {"name": "ridge", "pca": 0.999},
-            [decomposition.PCA(0.999, svd_solver="full"), linear_model.Ridge(1.0)],
-        ),
+        ({"name": "ridge", "pca": 0.999}, [decomposition.PCA(0.999, svd_solver="full"), linear_model.Ridge(1.0)]),
     ],
     ids=["ols", "ridge", "lasso", "pca"],
 )
@@ -64,17 +61,13 @@ def test_predictions_on_one_split_are_scikit_learns(scan, model, steps, features
     )
     np.testing.assert_allclose(run.predictions["y_pred"], 41.9 * theirs.predict(data.x), atol=1e-4, rtol=0)
     if model == "lasso":
-        np.testing.assert_array_equal(
-            run.predictor.params["weights"][0, :, 0] == 0, np.abs(theirs[-1].coef_) < 1e-15
-        )
+        np.testing.assert_array_equal(run.predictor.params["weights"][0, :, 0] == 0, np.abs(theirs[-1].coef_) < 1e-15)
 
 
 def test_the_whole_lasso_path_is_that_of_lars(scan):
     data, alphas = first_split(scan, "timing"), np.logspace(-6, 0, 20)
     theirs = peers.linear_paths(data.x[data.train[0]], data.y[data.train[0], 0], [], alphas)[1:]
-    np.testing.assert_allclose(
-        lasso.Lasso().path(data.moments, alphas).weights[0, :, :, 0], theirs, atol=1e-4
-    )
+    np.testing.assert_allclose(lasso.Lasso().path(data.moments, alphas).weights[0, :, :, 0], theirs, atol=1e-4)
 
 
 @pytest.mark.parametrize("model", ["ols", "ridge", "lasso", "pruned", "blend"])
@@ -82,8 +75,7 @@ def test_constant_and_duplicated_columns_do_no_harm(model):
     table = samples.linear_table()
     awkward = table.assign(f5=0.1, f6=table["f0"], f7=2 * table["f1"] - table["f2"] + 1e6)
     plain, run = (
-        cdms.train(one, model=model, features=samples.own_features(one), split=QUICK)
-        for one in (table, awkward)
+        cdms.train(one, model=model, features=samples.own_features(one), split=QUICK) for one in (table, awkward)
     )
     assert run.metrics["rmse_mm"]["held_out"][0] == pytest.approx(
         plain.metrics["rmse_mm"]["held_out"][0], rel=0.3 if model == "pruned" else 0.1
@@ -95,17 +87,10 @@ def test_constant_and_duplicated_columns_do_no_harm(model):
 @pytest.mark.parametrize("seed", range(6))
 def test_the_lasso_meets_its_optimality_conditions_on_hard_problems(seed):
     """More features than events for odd seeds, and always a duplicate."""
-    table = samples.linear_table(
-        each=5 if seed % 2 else 40, features=30, noise=10.0 ** -(seed // 2), seed=seed
-    )
+    table = samples.linear_table(each=5 if seed % 2 else 40, features=30, noise=10.0 ** -(seed // 2), seed=seed)
     table["f29"] = table["f3"]
-    moments, alphas = (
-        first_split(table, tuple(samples.own_features(table))).moments,
-        np.array([1e-1, 1e-3, 1e-5]),
-    )
-    for alpha, weights in zip(
-        41.9 * alphas, lasso.Lasso().path(moments, alphas).weights[0, :, :, 0], strict=True
-    ):
+    moments, alphas = (first_split(table, tuple(samples.own_features(table))).moments, np.array([1e-1, 1e-3, 1e-5]))
+    for alpha, weights in zip(41.9 * alphas, lasso.Lasso().path(moments, alphas).weights[0, :, :, 0], strict=True):
         slope = moments.cross[0, :, 0] - moments.gram[0] @ weights
         assert np.abs(slope).max() <= alpha * (1 + 1e-4)
         np.testing.assert_allclose(slope[weights != 0], alpha * np.sign(weights[weights != 0]), rtol=1e-4)
@@ -123,9 +108,7 @@ def test_planted_weights_come_back():
     table = samples.linear_table(noise=5.0)
     table["f0"] = (table["y"] - 3 * table["f1"] + 7) / 2
     moments = first_split(table, ("f0", "f1", "f2")).moments
-    np.testing.assert_allclose(
-        Ols().path(moments, [0.0]).weights[0, 0, :, 0] / moments.scale[0], [2, 3, 0], atol=1e-9
-    )
+    np.testing.assert_allclose(Ols().path(moments, [0.0]).weights[0, 0, :, 0] / moments.scale[0], [2, 3, 0], atol=1e-9)
 
 
 def test_vif_pruning_and_t_tests_are_those_of_statsmodels(scan):

@@ -17,9 +17,7 @@ SETTINGS = {"features": samples.own_features(TABLE), "split": {"inner_folds": 0}
 
 def train(epochs=30, learning_rate=0.02, patience=None, **settings):
     return cdms.train(
-        TABLE,
-        **SETTINGS | settings,
-        trainer={"epochs": epochs, "learning_rate": learning_rate, "patience": patience},
+        TABLE, **SETTINGS | settings, trainer={"epochs": epochs, "learning_rate": learning_rate, "patience": patience}
     )
 
 
@@ -36,17 +34,13 @@ def test_a_seed_does_not_depend_on_its_neighbours():
     many, alone = train(seeds=7), train(first_seed=6)
     assert len(set(many.metrics["rmse_mm"]["held_out"])) == 7
     np.testing.assert_allclose(many.history["validation"][6], alone.history["validation"][0], rtol=1e-5)
-    assert many.metrics["rmse_mm"]["held_out"][6] == pytest.approx(
-        alone.metrics["rmse_mm"]["held_out"][0], rel=1e-5
-    )
+    assert many.metrics["rmse_mm"]["held_out"][6] == pytest.approx(alone.metrics["rmse_mm"]["held_out"][0], rel=1e-5)
 
 
 def test_each_seed_keeps_its_own_best_epoch():
     run = train(seeds=5, epochs=60)
     np.testing.assert_array_equal(run.history["best_epoch"], run.history["validation"].argmin(axis=1))
-    np.testing.assert_allclose(
-        run.metrics["rmse_mm"]["validation"], run.history["validation"].min(axis=1), rtol=1e-4
-    )
+    np.testing.assert_allclose(run.metrics["rmse_mm"]["validation"], run.history["validation"].min(axis=1), rtol=1e-4)
     assert len(set(run.history["best_epoch"])) > 1
 
 
@@ -59,9 +53,7 @@ def test_patience_stops_a_seed():
 def test_a_penalty_shrinks_the_weights(penalty):
     def size(value):
         return np.abs(
-            train(model={"name": "dnn2", penalty: value}).predictor.params["variables"]["params"]["Linear_0"][
-                "kernel"
-            ]
+            train(model={"name": "dnn2", penalty: value}).predictor.params["variables"]["params"]["Linear_0"]["kernel"]
         ).sum()
 
     assert size(0.5) < size(0.0) / 2
@@ -81,9 +73,7 @@ def test_a_sweep_over_rates_compiles_once():
     ids=["conv_gru", "large"],
 )
 def test_other_architectures_learn_and_reload(table, model, tmp_path):
-    run = cdms.train(
-        table, model=model, trainer={"epochs": 80, "learning_rate": 0.02}, split={"inner_folds": 0}
-    )
+    run = cdms.train(table, model=model, trainer={"epochs": 80, "learning_rate": 0.02}, split={"inner_folds": 0})
     assert run.metrics["rmse_mm"]["validation"][0] < table["y"].std() / 4
     assert cdms.load(run.save(tmp_path / "run")).predict(table)["y_pred"].equals(run.predictions["y_pred"])
 
@@ -132,9 +122,9 @@ def test_stopped_training_resumes_with_the_same_result(tmp_path, monkeypatch):
 
 def test_batches_hold_each_event_at_most_once_and_change_with_the_salt():
     orders = [
-        np.asarray(
-            draws.shuffled_batches(draws.scramble(jnp.uint32(salt)), jnp.int32(1000), most_steps=8, size=128)
-        )[:7]
+        np.asarray(draws.shuffled_batches(draws.scramble(jnp.uint32(salt)), jnp.int32(1000), most_steps=8, size=128))[
+            :7
+        ]
         for salt in range(1, 30)
     ]
     assert all(len(np.unique(order)) == 896 and order.max() < 1000 for order in orders)

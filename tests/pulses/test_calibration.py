@@ -8,18 +8,14 @@ from tests.samples import noisy_events, pulse
 
 def fit_of(table, channels):
     return np.stack(
-        [table[[f"P{name}{part}" for part in ("amp", "delay", "chi2")]].to_numpy() for name in channels],
-        axis=1,
+        [table[[f"P{name}{part}" for part in ("amp", "delay", "chi2")]].to_numpy() for name in channels], axis=1
     )
 
 
 def test_amplitude_delay_and_chi2_agree_with_qetpy(traces):
     table = cdms.extract(traces)
     calibration = cdms.calibration_of(table)
-    ours, theirs = (
-        fit_of(table, "ABCDF"),
-        peers.optimal_filter(traces, calibration.template, calibration.noise_psd),
-    )
+    ours, theirs = (fit_of(table, "ABCDF"), peers.optimal_filter(traces, calibration.template, calibration.noise_psd))
     np.testing.assert_allclose(ours[..., 0], theirs[..., 0], rtol=2e-5)
     assert np.mean(np.abs(ours[..., 1] - theirs[..., 1]) < 1e-9) > 0.98
     np.testing.assert_allclose(ours[..., 1], theirs[..., 1], atol=0.81e-6)
@@ -31,16 +27,11 @@ def test_amplitude_delay_and_chi2_agree_with_qetpy(traces):
 @pytest.mark.parametrize("empty", [0, 40], ids=["from_baselines", "from_empty_traces"])
 def test_planted_template_noise_and_amplitudes_come_back(empty):
     heights = np.random.default_rng(0).uniform(500, 3000, 150)
-    raw = np.concatenate(
-        [noisy_events(150, height=heights[:, None, None]), noisy_events(empty, height=0, seed=1)]
-    )
+    raw = np.concatenate([noisy_events(150, height=heights[:, None, None]), noisy_events(empty, height=0, seed=1)])
     table = cdms.extract(raw)
     calibration = cdms.calibration_of(table)
     shift = calibration.template[0].argmax() - pulse().argmax()
-    assert (
-        min(np.abs(calibration.template[0] - np.roll(pulse(), shift + step)).max() for step in range(-4, 5))
-        < 0.015
-    )
+    assert min(np.abs(calibration.template[0] - np.roll(pulse(), shift + step)).max() for step in range(-4, 5)) < 0.015
     assert calibration.noise_psd[:, 5:].mean() == pytest.approx(6.0**2 / 1.25e6, rel=0.03)
     np.testing.assert_allclose(table["PAamp"][:150], heights, rtol=0.01)
     assert table["PAchi2"].median() == pytest.approx(4096, rel=0.06)

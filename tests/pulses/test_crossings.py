@@ -15,9 +15,7 @@ NO_FILTER = {"lowpass_hz": None}
 
 
 def times_of(table, channels):
-    return np.stack(
-        [table[[f"P{name}{crossing}" for crossing in CROSSINGS]].to_numpy() for name in channels], axis=1
-    )
+    return np.stack([table[[f"P{name}{crossing}" for crossing in CROSSINGS]].to_numpy() for name in channels], axis=1)
 
 
 @pytest.mark.parametrize(
@@ -27,9 +25,7 @@ def test_lowpass_is_scipys_away_from_the_ends(order, cutoff, length):
     trace = np.random.default_rng(order).normal(size=length).astype(np.float32)
     ours = jax.jit(lambda values: lowpass(values, cutoff=cutoff, order=order))(trace)
     theirs = sosfiltfilt(butter(order, 2 * cutoff, output="sos"), trace)
-    np.testing.assert_allclose(
-        ours[length // 4 : -length // 4], theirs[length // 4 : -length // 4], atol=3e-6
-    )
+    np.testing.assert_allclose(ours[length // 4 : -length // 4], theirs[length // 4 : -length // 4], atol=3e-6)
 
 
 def test_real_clean_events_agree_with_scipy_and_dspeed(data):
@@ -37,9 +33,7 @@ def test_real_clean_events_agree_with_scipy_and_dspeed(data):
         clean = file["traces"][[0, 4, 15]][:, [0, 1, 2, 5, 6, 7]]
     table = cdms.extract(data / "traces/umn_run68.h5")
     assert table["event"].tolist() == list(range(44))
-    np.testing.assert_allclose(
-        times_of(table.iloc[[0, 4, 15]], "ABCFGH"), peers.crossings(clean), atol=0.02e-6, rtol=0
-    )
+    np.testing.assert_allclose(times_of(table.iloc[[0, 4, 15]], "ABCFGH"), peers.crossings(clean), atol=0.02e-6, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -47,17 +41,11 @@ def test_real_clean_events_agree_with_scipy_and_dspeed(data):
     [(625e3, 32768, 16384, 2), (1.25e6, 6250, 3125, 1), (2.5e6, 5001, 700, 7)],
 )
 def test_other_digitisers_agree_with_scipy_and_dspeed(rate, length, trigger, channels):
-    raw = samples.noisy_events(
-        6, channels, samples=length, start=trigger, rise=20e-6 * rate, fall=150e-6 * rate
-    )
+    raw = samples.noisy_events(6, channels, samples=length, start=trigger, rise=20e-6 * rate, fall=150e-6 * rate)
     names = "ABCDEFG"[:channels]
-    table = cdms.extract(
-        raw, sample_rate_hz=rate, pretrigger_samples=trigger, channels=names, amplitudes=False
-    )
+    table = cdms.extract(raw, sample_rate_hz=rate, pretrigger_samples=trigger, channels=names, amplitudes=False)
     assert (table["flags"] == "").all()
-    np.testing.assert_allclose(
-        times_of(table, names), peers.crossings(raw, trigger, rate), atol=0.02e-6, rtol=0
-    )
+    np.testing.assert_allclose(times_of(table, names), peers.crossings(raw, trigger, rate), atol=0.02e-6, rtol=0)
 
 
 def test_waveforms_drawn_through_real_events_give_their_points_back(scan):
@@ -108,9 +96,7 @@ def test_polarity_offset_scale_and_type_do_not_matter(traces, change):
     plain, changed = (cdms.extract(one, amplitudes=False) for one in (traces, change(traces)))
     assert (changed["flags"] == "").all()
     # A peak flat to float32's precision may move by a sample.
-    np.testing.assert_allclose(
-        *(np.delete(times_of(one, "ABCDF"), 10, axis=2) for one in (plain, changed)), atol=5e-9
-    )
+    np.testing.assert_allclose(*(np.delete(times_of(one, "ABCDF"), 10, axis=2) for one in (plain, changed)), atol=5e-9)
 
 
 def test_times_and_flags_do_not_depend_on_the_batch(data):

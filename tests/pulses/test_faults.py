@@ -30,10 +30,7 @@ FAULTS = {
     "at_the_rail": ("clipped", lambda raw: np.minimum(raw + 55000, 65535).astype(np.uint16)),
     "under_the_rail": ("clipped", lambda raw: np.minimum(raw + 55000, 65500).astype(np.uint16)),
     "fourteen_bit_rail": ("clipped", lambda raw: np.minimum(raw + 5600, 16383).astype(np.int16)),
-    "flat_top": (
-        "saturated",
-        lambda raw: soft_limit(raw, 900) + np.random.default_rng(1).normal(0, 6, raw.shape),
-    ),
+    "flat_top": ("saturated", lambda raw: soft_limit(raw, 900) + np.random.default_rng(1).normal(0, 6, raw.shape)),
     "wrapped": ("wrapped", lambda raw: ((raw + 55000) % 65536).astype(np.uint16)),
     "wrapped_signed": ("wrapped", lambda raw: (raw + 22500).astype(np.int64).astype(np.int16)),
     "slope_up": ("baseline_drift", lambda raw: raw + 0.08 * CLOCK),
@@ -81,9 +78,7 @@ def test_real_events_are_flagged_as_they_were_model_labelled(data):
         assert flags[events].str.contains(reason).all(), reason
 
 
-@pytest.mark.parametrize(
-    "dead", [lambda raw: 0 * raw, lambda raw: raw - 2000 * pulse()], ids=["flat", "noise"]
-)
+@pytest.mark.parametrize("dead", [lambda raw: 0 * raw, lambda raw: raw - 2000 * pulse()], ids=["flat", "noise"])
 def test_a_dead_channel_is_reported_and_costs_no_event(dead, caplog):
     raw = noisy_events(30)
     raw[:, 0] = dead(raw[:, 0])

@@ -65,7 +65,8 @@ def test_each_visit_to_a_position_is_a_run_with_its_own_offsets(tmp_path):
     cdms.simulate(tmp_path / "a.h5", events_per_position=200, passes=2)
     selected = cdms.select(cdms.extract(tmp_path / "a.h5"))
     assert (selected["cuts"] == "").mean() > 0.98
-    assert (selected.filter(like="gain") - 1).abs().max(axis=None) < 0.01
+    # Offsets between visits reach 20 %. Runs of 100 events know their own slope to about 1 %.
+    assert (selected.filter(like="gain") - 1).abs().max(axis=None) < 0.03
 
 
 def test_lines_that_are_not_resolved_cut_nothing(scan, caplog):
@@ -91,9 +92,7 @@ def test_the_energy_scale_is_found_under_background_and_not_made_up_without_line
     random = np.random.default_rng(seed)
     scale, background = 10 ** random.uniform(-8, 3), random.uniform(5, 40, 400)
     lines = random.choice([14.0, 17.7], 300, p=[0.7, 0.3]) * random.normal(1, 0.02, 300)
-    assert find_scale(scale * np.append(lines, background), (14.0, 17.7), 0.07) == pytest.approx(
-        scale, rel=0.006
-    )
+    assert find_scale(scale * np.append(lines, background), (14.0, 17.7), 0.07) == pytest.approx(scale, rel=0.006)
     assert np.isnan(find_scale(scale * background, (14.0, 17.7), 0.07))
 
 

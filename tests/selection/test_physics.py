@@ -57,9 +57,7 @@ def test_one_file_in_microseconds_among_several_is_named(table):
 
 def test_times_from_the_start_of_the_trace_and_other_spellings_change_nothing(table, use):
     expected = use(table)["y_pred"]
-    table[times(table)] = table[times(table)].add(
-        400e-6 + np.random.default_rng(0).normal(0, 9e-6, len(table)), axis=0
-    )
+    table[times(table)] = table[times(table)].add(400e-6 + np.random.default_rng(0).normal(0, 9e-6, len(table)), axis=0)
     respelt = table.iloc[:, ::-1].rename(columns=lambda name: f" {name.removeprefix('P').upper()}")
     np.testing.assert_allclose(use(respelt)["y_pred"], expected, atol=1e-7)
 

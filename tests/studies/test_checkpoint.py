@@ -24,9 +24,7 @@ def copy(ridge_run, tmp_path):
 def test_runs_of_every_released_format_open_whole(folder, tmp_path):
     run, table = cdms.load(folder), cdms.read_table(folder.parent / "features.parquet")
     expected = pd.read_csv(folder / "predictions.csv")
-    np.testing.assert_allclose(
-        run.predict(table)[["y_pred", "y_sigma"]], expected[["y_pred", "y_sigma"]], atol=1e-4
-    )
+    np.testing.assert_allclose(run.predict(table)[["y_pred", "y_sigma"]], expected[["y_pred", "y_sigma"]], atol=1e-4)
     raw = run.predict(folder.parent / "traces.npz")
     np.testing.assert_allclose(raw["y_pred"], expected["y_pred"][: len(raw)], atol=1e-2)
     assert cdms.load(run.save(tmp_path / "again")).metrics == run.metrics
@@ -39,9 +37,7 @@ def test_the_current_format_has_stored_runs():
 def test_raw_traces_are_measured_exactly_as_in_training(simulated_file, traces, tmp_path):
     table = cdms.extract(simulated_file, pulses={"lowpass_hz": 30e3})
     run = cdms.load(cdms.train(table, model="ridge", features="full").save(tmp_path / "run"))
-    np.testing.assert_allclose(
-        run.predict(traces[5:6])["y_pred"], run.predict(table)["y_pred"][65], atol=1e-9
-    )
+    np.testing.assert_allclose(run.predict(traces[5:6])["y_pred"], run.predict(table)["y_pred"][65], atol=1e-9)
     with pytest.raises(CdmsError, match="another low-pass filter"):
         run.predict(cdms.extract(traces))
     with pytest.raises(CdmsError, match="other templates"):
@@ -71,8 +67,7 @@ def test_a_model_of_a_plain_table_takes_traces_for_times_but_not_for_amplitudes(
 @pytest.mark.parametrize("damage", ["flipped", "truncated", "deleted", "renamed_feature"])
 def test_a_damaged_checkpoint_is_recognised(copy, damage):
     largest = max(
-        (path for path in (copy / "model/arrays").rglob("*") if path.is_file()),
-        key=lambda path: path.stat().st_size,
+        (path for path in (copy / "model/arrays").rglob("*") if path.is_file()), key=lambda path: path.stat().st_size
     )
     content, description = bytearray(largest.read_bytes()), copy / "model/model.json"
     content[len(content) // 2] ^= 0x10

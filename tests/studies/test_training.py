@@ -17,15 +17,7 @@ def held_out(run):
 
 @pytest.mark.parametrize(
     "model",
-    [
-        "blend",
-        "ols",
-        {"name": "lasso", "pca": 0.99},
-        "pruned",
-        "sinh",
-        "dnn2",
-        {"name": "symbolic", "generations": 2},
-    ],
+    ["blend", "ols", {"name": "lasso", "pca": 0.99}, "pruned", "sinh", "dnn2", {"name": "symbolic", "generations": 2}],
     ids=str,
 )
 def test_held_out_labels_and_features_change_no_fitted_parameter(table, model):
@@ -34,16 +26,10 @@ def test_held_out_labels_and_features_change_no_fitted_parameter(table, model):
     held, changed = table["y"].isin(HELD_OUT_MM), table.copy()
     times = table.filter(regex=r"P.[rf]\d+").columns
     changed.loc[held, times] = 3 * table.loc[held, times].to_numpy()[::-1]
-    changed.loc[held, "y"] = table.loc[held, "y"].map(
-        dict(zip(HELD_OUT_MM, (30.0, -80.0, -5.0), strict=True))
-    )
+    changed.loc[held, "y"] = table.loc[held, "y"].map(dict(zip(HELD_OUT_MM, (30.0, -80.0, -5.0), strict=True)))
     first, second = (
         cdms.train(
-            one,
-            model=model,
-            seeds=2,
-            trainer={"epochs": 5},
-            split={"positions_mm": positions, "inner_folds": 3},
+            one, model=model, seeds=2, trainer={"epochs": 5}, split={"positions_mm": positions, "inner_folds": 3}
         )
         for one, positions in ((table, HELD_OUT_MM), (changed, (30, -80, -5)))
     )
@@ -58,9 +44,9 @@ def test_held_out_labels_and_features_change_no_fitted_parameter(table, model):
 def test_default_held_out_positions(table):
     assert held_out(cdms.train(table.astype({"y": "float32"}), model="ols")) == sorted(HELD_OUT_MM)
     assert held_out(cdms.train(LINE, **OWN)) == [-30, -12]
-    assert held_out(
-        cdms.train(table.astype({"y": "float32"}), model="ols", split={"positions_mm": [-9.988]})
-    ) == [-9.988]
+    assert held_out(cdms.train(table.astype({"y": "float32"}), model="ols", split={"positions_mm": [-9.988]})) == [
+        -9.988
+    ]
 
 
 def test_metrics_are_those_of_the_predictions(table):
@@ -68,18 +54,13 @@ def test_metrics_are_those_of_the_predictions(table):
     rows, rmse = run.predictions, run.metrics["rmse_mm"]
     squares = ((rows["y_pred"] - rows["y"]) ** 2).groupby(rows["split"]).mean()
     assert squares["held_out"] == pytest.approx(rmse["held_out"][0] ** 2)
-    assert squares["learning"] == pytest.approx(
-        0.8 * rmse["train"][0] ** 2 + 0.2 * rmse["validation"][0] ** 2
-    )
+    assert squares["learning"] == pytest.approx(0.8 * rmse["train"][0] ** 2 + 0.2 * rmse["validation"][0] ** 2)
 
 
 def test_leave_one_out_is_each_position_held_out_in_turn():
     run = cdms.train(LINE, **OWN, split="leave_one_out", seeds=2)
     for position in (-42.0, -18.0):
-        single, rows = (
-            cdms.train(LINE, **OWN, split={"positions_mm": [position]}, seeds=2),
-            LINE["y"] == position,
-        )
+        single, rows = (cdms.train(LINE, **OWN, split={"positions_mm": [position]}, seeds=2), LINE["y"] == position)
         np.testing.assert_allclose(
             *(one.predictions.loc[rows, ["y_pred", "y_sigma"]] for one in (run, single)), atol=1e-9
         )
@@ -100,9 +81,7 @@ def test_error_bars_include_run_offsets_that_validation_cannot_see():
     names = samples.own_features(table)
     table[names] += np.repeat(np.random.default_rng(1).normal(0, 2, (40, 60)), 50, axis=0)
     honest, naive = (
-        cdms.train(
-            table, model="ols", features=names, split={"name": "leave_one_out", "inner_folds": folds}
-        ).metrics
+        cdms.train(table, model="ols", features=names, split={"name": "leave_one_out", "inner_folds": folds}).metrics
         for folds in (13, 0)
     )
     assert honest["held_out_within_sigma"]["1"] == pytest.approx(0.68, abs=0.08)

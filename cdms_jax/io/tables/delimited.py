@@ -28,7 +28,7 @@ def read_chunks(path: Path) -> Iterator[pa.Table]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding="utf-8-sig") as file:
-            lines = (
+            lines: Iterator[str] = (
                 line for line in iter(lambda: file.readline(_MOST_LINE_CHARACTERS), "") if _has_text(line)
             )
             head = list(itertools.islice(lines, _HEADER_WITHIN_LINES))
@@ -74,7 +74,7 @@ def _find_header(head: list[str]) -> tuple[int, str]:
 
 def _parse(header: str, lines: Iterable[str], separator: str) -> Iterator[pa.Table]:
     names = _names(header, separator)
-    rows = (line for line in lines if not _COMMENT.match(line) and line != header)
+    rows: Iterator[str] = (line for line in lines if not _COMMENT.match(line) and line != header)
     if separator == " ":
         rows = (" ".join(line.split()) + "\n" for line in rows)
     first = list(itertools.islice(rows, 1))
@@ -89,16 +89,10 @@ def _parse(header: str, lines: Iterable[str], separator: str) -> Iterator[pa.Tab
     rows = itertools.chain(first, rows)
     while block := "".join(itertools.islice(rows, 1 + _BLOCK_CHARACTERS // max(len(first[0]), 64))):
         try:
-            yield pyarrow.csv.read_csv(
-                pa.py_buffer(block.encode()), reading, parsing, converting
-            ).rename_columns(names)
+            yield pyarrow.csv.read_csv(pa.py_buffer(block.encode()), reading, parsing, converting).rename_columns(names)
         except pa.ArrowInvalid as error:
             found = re.search(r"got (\d+): (.{0,40})", str(error))
-            cause = (
-                f"a row has {found[1]} fields, and the header {len(names)}: {found[2]!r}…"
-                if found
-                else str(error)
-            )
+            cause = f"a row has {found[1]} fields, and the header {len(names)}: {found[2]!r}…" if found else str(error)
             raise CdmsError(
                 f"{cause} Is the file cut short, or do its decimal commas clash with its separator?"
             ) from error

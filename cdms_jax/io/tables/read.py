@@ -41,9 +41,7 @@ class TableSettings:
         require_choice(self.time_unit, "table.time_unit", SECONDS)
 
 
-def read_table(
-    paths: PathLike | Iterable[PathLike], *, time_unit: str = "s", tree: str | None = None
-) -> pd.DataFrame:
+def read_table(paths: PathLike | Iterable[PathLike], *, time_unit: str = "s", tree: str | None = None) -> pd.DataFrame:
     """Read one feature table, or join several, with the published names and times in seconds.
 
     Takes CSV, TSV and `TTree::Scan` text (also gzipped), Parquet and ROOT. The collaboration's
@@ -58,9 +56,7 @@ def read_table(
         require(not differing, f"{path}: and {files[0]} do not both have the columns {listed(differing)}.")
     table = pd.concat([chunk for _, chunks in parts for chunk in chunks], ignore_index=True)
     if len(files) > 1 and "file" not in table:
-        table["file"] = np.repeat(
-            [str(path) for path in files], [sum(map(len, chunks)) for _, chunks in parts]
-        )
+        table["file"] = np.repeat([str(path) for path in files], [sum(map(len, chunks)) for _, chunks in parts])
     for name in table.columns.difference(["flags", "cuts", "file"]):
         if pd.api.types.is_string_dtype(table[name]):
             table[name] = _as_numbers_if_all_are(table[name])
@@ -87,9 +83,7 @@ def read_record(path: Path) -> dict[str, Any]:
             import pyarrow.parquet
 
             with path.open("rb") as file:
-                return record.parsed(
-                    (pyarrow.parquet.read_schema(file).metadata or {}).get(record.KEY.encode())
-                )
+                return record.parsed((pyarrow.parquet.read_schema(file).metadata or {}).get(record.KEY.encode()))
         return record.parsed(record.sidecar(path).read_bytes() if record.sidecar(path).is_file() else None)
 
 
@@ -135,9 +129,7 @@ def _raw_chunks(path: Path, settings: TableSettings) -> Iterator[pa.Table]:
 
 
 def _tidy(chunk: pa.Table, seconds: float) -> pd.DataFrame:
-    require(
-        chunk.num_columns <= _MOST_COLUMNS, f"has {chunk.num_columns} columns; the limit is {_MOST_COLUMNS}."
-    )
+    require(chunk.num_columns <= _MOST_COLUMNS, f"has {chunk.num_columns} columns; the limit is {_MOST_COLUMNS}.")
     names = [canonical(name) for name in chunk.column_names]
     unnamed = [bool(re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", name)) for name in names]
     _distinct([name for name, skip in zip(names, unnamed, strict=True) if not skip])
@@ -148,12 +140,8 @@ def _tidy(chunk: pa.Table, seconds: float) -> pd.DataFrame:
             columns[name] = numbers * seconds if seconds != 1 and is_time(name) else numbers
         elif not skip:
             text = pa.types.is_string(values.type)
-            column = (
-                pc.replace_substring_regex(values, r"^'([=+\-@\t\r])", r"\1") if text else values
-            ).to_pandas()
-            columns[name] = (
-                _as_numbers_if_all_are(column) if text and name in ("event", "Row", "time") else column
-            )
+            column = (pc.replace_substring_regex(values, r"^'([=+\-@\t\r])", r"\1") if text else values).to_pandas()
+            columns[name] = _as_numbers_if_all_are(column) if text and name in ("event", "Row", "time") else column
     return pd.DataFrame(columns)
 
 
@@ -173,9 +161,7 @@ def _numbers(name: str, values: pa.ChunkedArray) -> np.ndarray:
             numbers = pc.if_else(pc.is_in(text, _NO_VALUE.cast(text.type)), None, text).cast(pa.float64())
         except pa.ArrowInvalid as error:
             found = re.search(r"'.{0,40}?'", str(error))
-            raise CdmsError(
-                f"the column {name} holds {found[0] if found else 'text'}, which is no number."
-            ) from error
+            raise CdmsError(f"the column {name} holds {found[0] if found else 'text'}, which is no number.") from error
     result = numbers.to_numpy()
     marked = result == _MISSING_MARK
     return np.where(marked, np.nan, result) if marked.any() else result

@@ -34,8 +34,6 @@ def as_tab_separated(lines: Iterable[str]) -> Iterator[str]:
             places = {name: index for index, name in enumerate(header)}
             order, rows = [places[name] for name in names], 0
         elif names:
-            require(
-                len(fields) == len(names) and text.endswith("*"), f"a Scan row is incomplete: {text[:40]!r}…"
-            )
+            require(len(fields) == len(names) and text.endswith("*"), f"a Scan row is incomplete: {text[:40]!r}…")
             rows += 1
             yield "\t".join(fields[index] for index in order) + "\n"

@@ -26,9 +26,7 @@ def check_table_output(path: Path, *, overwrite: bool, inputs: Iterable[Path] = 
     check_free(path, overwrite=overwrite, inputs=inputs)
 
 
-def write_table(
-    table: pd.DataFrame | Iterable[pd.DataFrame], path: PathLike, *, overwrite: bool = False
-) -> int:
+def write_table(table: pd.DataFrame | Iterable[pd.DataFrame], path: PathLike, *, overwrite: bool = False) -> int:
     """Write a table, or its pieces in turn, and return the number of rows.
 
     The file appears whole or not at all. The record in the last piece's `attrs` goes into a Parquet
@@ -42,9 +40,7 @@ def write_table(
         for piece in [table] if isinstance(table, pd.DataFrame) else table:
             text, rows = piece.attrs.get(record.KEY), rows + len(piece)
             arrow = pa.table({str(name): pa.array(column) for name, column in piece.items()})
-            types |= {
-                field.name: _common(types.get(field.name, field.type), field.type) for field in arrow.schema
-            }
+            types |= {field.name: _common(types.get(field.name, field.type), field.type) for field in arrow.schema}
             start = spool.tell()
             with pa.ipc.new_stream(spool, arrow.schema) as stream:
                 stream.write_table(arrow)
@@ -66,9 +62,7 @@ def write_table(
 
 def _common(one: pa.DataType, other: pa.DataType) -> pa.DataType:
     try:
-        return pa.unify_schemas([pa.schema({"": one}), pa.schema({"": other})], promote_options="permissive")[
-            0
-        ].type
+        return pa.unify_schemas([pa.schema({"": one}), pa.schema({"": other})], promote_options="permissive")[0].type
     except pa.ArrowException:
         return pa.large_string()
 
@@ -83,10 +77,7 @@ def _write_parquet(pieces: Iterator[pa.Table], schema: pa.Schema, path: Path) ->
     import pyarrow.parquet
 
     labels = [field.name for field in schema if not pa.types.is_floating(field.type)]
-    with (
-        path.open("wb") as file,
-        pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=labels) as writer,
-    ):
+    with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=labels) as writer:
         for piece in pieces:
             writer.write_table(piece, row_group_size=2**16)
 

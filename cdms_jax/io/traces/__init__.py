@@ -34,9 +34,7 @@ def open_traces(path: Path, settings: ReadSettings | None = None) -> Iterator[Tr
     """Open a file by its suffix. Whatever goes wrong in reading it, now or later, names the file."""
     require_file(path)
     require(is_trace_file(path), f"{path}: is no trace file. Their names end in {listed(_READERS, 8)}.")
-    module, function = next(
-        reader for suffix, reader in _READERS.items() if path.name.lower().endswith(suffix)
-    )
+    module, function = next(reader for suffix, reader in _READERS.items() if path.name.lower().endswith(suffix))
     opener = getattr(importlib.import_module(f"{__name__}.{module}"), function)
     with ExitStack() as stack:
         with blame(path, *_READ_ERRORS):

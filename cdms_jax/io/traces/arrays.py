@@ -29,17 +29,13 @@ class _Streamed:
     def __init__(self, file: IO[bytes], size: int) -> None:
         formats = np.lib.format
         read_header = (
-            formats.read_array_header_1_0
-            if formats.read_magic(file) == (1, 0)
-            else formats.read_array_header_2_0
+            formats.read_array_header_1_0 if formats.read_magic(file) == (1, 0) else formats.read_array_header_2_0
         )
         self.shape, self.fortran_order, self.dtype = read_header(file)
         require(not self.dtype.hasobject, "holds Python objects, which are never loaded. Save plain arrays.")
         self._file, self._start, self._lock = file, file.tell(), threading.Lock()
         self._event_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
-        self.complete = (
-            min(self.shape[0], (size - self._start) // max(self._event_bytes, 1)) if self.shape else 0
-        )
+        self.complete = min(self.shape[0], (size - self._start) // max(self._event_bytes, 1)) if self.shape else 0
 
     def __getitem__(self, events: slice) -> np.ndarray:
         values = np.empty((events.stop - events.start, *self.shape[1:]), self.dtype)
@@ -60,9 +56,7 @@ def open_npy(path: Path, settings: ReadSettings) -> Iterator[Traces]:
         declared, array.shape = array.shape[:1], (array.complete, *array.shape[1:])
         traces = from_array("NumPy", array, Detector(), {})
         if declared != array.shape[:1]:
-            traces.notes["truncated"] = (
-                f"is truncated: only {array.complete} of its {declared[0]} events are whole."
-            )
+            traces.notes["truncated"] = f"is truncated: only {array.complete} of its {declared[0]} events are whole."
         yield traces
 
 
@@ -71,17 +65,13 @@ def open_npz(path: Path, settings: ReadSettings) -> Iterator[Traces]:
     name = settings.dataset or "traces"
     with zipfile.ZipFile(path) as archive:
         members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-        require(
-            name in members, f"has no array {name!r}, only {listed(members)}. Name one with traces.dataset."
-        )
+        require(name in members, f"has no array {name!r}, only {listed(members)}. Name one with traces.dataset.")
 
         def whole(key: str) -> np.ndarray:
             with archive.open(members[key]) as file:
                 header = _Streamed(file, members[key].file_size)
                 size = math.prod(header.shape) * header.dtype.itemsize
-                require(
-                    size <= MOST_RECORD_BYTES, f"{key} would have to be read whole, and has {size:,} bytes."
-                )
+                require(size <= MOST_RECORD_BYTES, f"{key} would have to be read whole, and has {size:,} bytes.")
                 file.seek(0)
                 return np.lib.format.read_array(file, allow_pickle=False)
 
@@ -89,7 +79,5 @@ def open_npz(path: Path, settings: ReadSettings) -> Iterator[Traces]:
         columns = {key: whole(key) for key in PER_EVENT if key in members}
         with archive.open(members[name]) as file:
             array = _Streamed(file, members[name].file_size)
-            traces = from_array(
-                "NumPy archive", whole(name) if array.fortran_order else array, stated, columns
-            )
+            traces = from_array("NumPy archive", whole(name) if array.fortran_order else array, stated, columns)
             yield traces if array.fortran_order else traces.read_in_order()

@@ -97,10 +97,7 @@ def from_array(
 ) -> Traces:
     """Traces from anything with a shape and a dtype that can be sliced along its first axis."""
     shape: tuple[int, ...] = array.shape or ()
-    require(
-        len(shape) == 3,
-        f"the traces have shape {shape}, but must have three axes: (events, channels, samples).",
-    )
+    require(len(shape) == 3, f"the traces have shape {shape}, but must have three axes: (events, channels, samples).")
     for name, values in columns.items():
         require(
             values.shape in ((), (1,), shape[:1], (shape[0], 1)) and values.dtype.kind in "iuf",
@@ -116,9 +113,7 @@ def from_array(
 
     events, channels, samples = shape
     loaders = in_slices(load, events)
-    return Traces(
-        format, events, channels, samples, np.dtype(array.dtype), stated, loaders, simulated=simulated
-    )
+    return Traces(format, events, channels, samples, np.dtype(array.dtype), stated, loaders, simulated=simulated)
 
 
 def in_slices(load: Callable[[int, int], Batch], events: int) -> Callable[[int], Iterator[Loader]]:

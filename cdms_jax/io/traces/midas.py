@@ -29,23 +29,16 @@ def open_midas(path: Path, settings: ReadSettings) -> Iterator[Traces]:
     with closing(_events(path, settings, notes)) as events:
         first = next(events, None)
     if first is None:
-        raise CdmsError(
-            f"holds no whole event with phonon traces{', and ' + notes['truncated'] if notes else '.'}"
-        )
+        raise CdmsError(f"holds no whole event with phonon traces{', and ' + notes['truncated'] if notes else '.'}")
 
     def loaders(size: int) -> Iterator[Loader]:
         layouts = set()
         for layout, alike in itertools.groupby(_events(path, settings, notes), _layout):
             layouts.add(layout)
-            require(
-                len(layouts) <= _MOST_LAYOUTS, f"has events of more than {_MOST_LAYOUTS} different lengths."
-            )
+            require(len(layouts) <= _MOST_LAYOUTS, f"has events of more than {_MOST_LAYOUTS} different lengths.")
             while some := list(itertools.islice(alike, max(1, size * len(first.traces[0]) // layout[0]))):
                 require(
-                    all(
-                        (one.inputs, one.sample_rate_hz) == (first.inputs, first.sample_rate_hz)
-                        for one in some
-                    ),
+                    all((one.inputs, one.sample_rate_hz) == (first.inputs, first.sample_rate_hz) for one in some),
                     "its events differ in their channels or sample rate. In a RevD file, set traces.detector_id.",
                 )
                 times = np.array([event.time for event in some], float)
@@ -77,16 +70,12 @@ def _events(path: Path, settings: ReadSettings, notes: dict[str, str]) -> Genera
                 )
                 body, _ = _read(file, size)
                 try:
-                    for event in (
-                        _in_banks(memoryview(body), size, settings) if identity < _FIRST_SYSTEM_ID else ()
-                    ):
+                    for event in _in_banks(memoryview(body), size, settings) if identity < _FIRST_SYSTEM_ID else ():
                         if event.traces and len(event.traces[0]):
                             count += 1
                             yield event._replace(time=event.time or time)
                 except EOFError:
-                    require(
-                        len(body) < size, f"is damaged: a record runs past its bank after {count} events."
-                    )
+                    require(len(body) < size, f"is damaged: a record runs past its bank after {count} events.")
                 if len(body) == size:
                     continue
                 lacks = f"its last record lacks {size - len(body):,} of {size:,} bytes"
@@ -97,9 +86,7 @@ def _events(path: Path, settings: ReadSettings, notes: dict[str, str]) -> Genera
 def _in_banks(body: memoryview, size: int, settings: ReadSettings) -> Iterator[Event]:
     frame = Words(body)
     total, flags = frame.take(2)
-    require(
-        flags in _BANK_HEADERS and total + 8 <= size, "is damaged, or no MIDAS file: an event has no banks."
-    )
+    require(flags in _BANK_HEADERS and total + 8 <= size, "is damaged, or no MIDAS file: an event has no banks.")
     header, at = _BANK_HEADERS[flags], 8
     while at < total + 8:
         if at + header.size > len(body):
@@ -109,10 +96,7 @@ def _in_banks(body: memoryview, size: int, settings: ReadSettings) -> Iterator[E
         if name == b"SCD0":
             words = Words(body[at : at + length])
             (first,) = words.take(1)
-            require(
-                first >> 28 in _DIGITISERS,
-                f"has a bank that is neither RevC nor RevD: it starts {first:#010x}.",
-            )
+            require(first >> 28 in _DIGITISERS, f"has a bank that is neither RevC nor RevD: it starts {first:#010x}.")
             yield from _DIGITISERS[first >> 28](first, words, settings)
         at += length + -length % 8
 

@@ -30,9 +30,7 @@ def events(first_word: int, words: Words, settings: ReadSettings) -> Iterator[Ev
             samples = words.samples(2 * (header & 0xFFFF))
             if channel >= _FIRST_PHONON:
                 found[board, channel] = samples
-        require(
-            len(found) <= 4 * MOST_CHANNELS, f"has an event beyond the limit of {MOST_CHANNELS} channels."
-        )
+        require(len(found) <= 4 * MOST_CHANNELS, f"has an event beyond the limit of {MOST_CHANNELS} channels.")
     if found:
         yield _event(found)
 

@@ -29,13 +29,8 @@ def events(first_word: int, words: Words, settings: ReadSettings) -> Iterator[Ev
                 channel, *layout = words.take(5)
                 samples = words.samples(sum(layout[:3]))
                 if channel & 1 and settings.detector_id in (None, detector):
-                    found[detector, board & 3, (channel >> 2) & 0xF] = (
-                        samples,
-                        (*layout, (channel & _COUNT) >> 6),
-                    )
-                require(
-                    len(found) <= MOST_CHANNELS, f"has an event beyond the limit of {MOST_CHANNELS} channels."
-                )
+                    found[detector, board & 3, (channel >> 2) & 0xF] = (samples, (*layout, (channel & _COUNT) >> 6))
+                require(len(found) <= MOST_CHANNELS, f"has an event beyond the limit of {MOST_CHANNELS} channels.")
         _skip_auxiliary_unit(words)
         if found:
             yield _event(found, time=header[4])

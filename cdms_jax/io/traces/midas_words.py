@@ -36,6 +36,4 @@ class Words:
 
 
 def require_mark(word: int, nibble: int, what: str) -> None:
-    require(
-        word >> 28 == nibble, f"is damaged: {what} starts with {word:#010x}, not with the digit {nibble:X}."
-    )
+    require(word >> 28 == nibble, f"is damaged: {what} starts with {word:#010x}, not with the digit {nibble:X}.")

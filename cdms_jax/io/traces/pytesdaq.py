@@ -43,9 +43,7 @@ def read(file: h5py.File) -> Traces:
     )
     declared = int(np.ravel(group.attrs.get("nb_events", 0))[0])
     if declared > len(numbers):
-        traces.notes["truncated"] = (
-            f"is truncated: it has {len(numbers)} of the {declared} events that it declares."
-        )
+        traces.notes["truncated"] = f"is truncated: it has {len(numbers)} of the {declared} events that it declares."
     return traces
 
 
@@ -53,9 +51,7 @@ def _channel_name(group: h5py.Group, index: int) -> str:
     for entry in map(as_text, np.ravel(group.attrs.get(f"connection{index}", []))):
         if entry.startswith("detector:"):
             # Channels are often called PAS1 and so on, and columns add that P themselves.
-            return re.sub(
-                r"^P(?=[A-F](S[12])?$)", "", re.sub(r"\W", "_", entry.removeprefix("detector:").strip())
-            )
+            return re.sub(r"^P(?=[A-F](S[12])?$)", "", re.sub(r"\W", "_", entry.removeprefix("detector:").strip()))
     return f"CH{index}"
 
 

@@ -8,15 +8,7 @@ import numpy as np
 
 from cdms_jax.errors import listed, require
 from cdms_jax.io.root_tree import open_tree
-from cdms_jax.io.traces.base import (
-    FEWEST_SAMPLES,
-    PER_EVENT,
-    Batch,
-    ReadSettings,
-    Traces,
-    in_slices,
-    stated_detector,
-)
+from cdms_jax.io.traces.base import FEWEST_SAMPLES, PER_EVENT, Batch, ReadSettings, Traces, in_slices, stated_detector
 
 _BYTES_A_READ = 2**25
 
@@ -48,21 +40,11 @@ def open_root(path: Path, settings: ReadSettings) -> Iterator[Traces]:
         def load(start: int, stop: int) -> Batch:
             # A basket is unpacked whole however little of it is wanted, so reads are made large.
             if not held[0] <= start < stop <= held[1]:
-                end = start + (stop - start) * max(
-                    1, _BYTES_A_READ // ((stop - start) * kind.itemsize * len(names))
-                )
-                held[:] = (
-                    start,
-                    end,
-                    tree.arrays([*names, *labels], entry_start=start, entry_stop=end, library="np"),
-                )
+                end = start + (stop - start) * max(1, _BYTES_A_READ // ((stop - start) * kind.itemsize * len(names)))
+                held[:] = (start, end, tree.arrays([*names, *labels], entry_start=start, entry_stop=end, library="np"))
             values = {name: array[start - held[0] : stop - held[0]] for name, array in held[2].items()}
-            traces = (
-                np.stack([values[name] for name in names], axis=1) if len(names) > 1 else values[names[0]]
-            )
+            traces = np.stack([values[name] for name in names], axis=1) if len(names) > 1 else values[names[0]]
             return Batch(traces.reshape(-1, channels, samples), {name: values[name] for name in labels})
 
         stated = stated_detector(attributes)
-        yield Traces(
-            "ROOT", events, channels, samples, kind.base, stated, in_slices(load, events)
-        ).read_in_order()
+        yield Traces("ROOT", events, channels, samples, kind.base, stated, in_slices(load, events)).read_in_order()

@@ -26,11 +26,7 @@ from cdms_jax.runtime import einsum, matmul
 MEMBERS = (
     "forward model, adaptive curve",
     "forward model, stiff curve",
-    *(
-        f"kernel ridge, {bend}, {view}"
-        for view in ("all features", "leading edge")
-        for bend in ("flexible", "stiff")
-    ),
+    *(f"kernel ridge, {bend}, {view}" for view in ("all features", "leading edge") for bend in ("flexible", "stiff")),
 )
 _MOST_FOLDS = 13
 _EVENTS_TO_SCORE = 96  # of each run
@@ -52,9 +48,7 @@ class Blend(Model):
         shape, shared = run_shape(data), (layout_of(data.names), self.tolerance)
 
         def fit_group(members: np.ndarray) -> Params:
-            runs = jax.tree.map(
-                lambda *parts: np.stack(parts), *(runs_of(data, split, shape) for split in members)
-            )
+            runs = jax.tree.map(lambda *parts: np.stack(parts), *(runs_of(data, split, shape) for split in members))
             params = runtime.in_float64(fit_kernel(), shared, runs)
             advance(len(members))
             return params
@@ -67,9 +61,7 @@ class Blend(Model):
         weight = params["weight"][:, None, None]
         position = (weight * means).sum(axis=0)
         variances = jnp.where(jnp.isnan(variances), params["error"][:, None], variances)
-        return Estimate(
-            position, jnp.sqrt((weight * (variances + (means - position[None]) ** 2)).sum(axis=0))
-        )
+        return Estimate(position, jnp.sqrt((weight * (variances + (means - position[None]) ** 2)).sum(axis=0)))
 
 
 @functools.cache
@@ -108,8 +100,7 @@ def _fit(layout: Layout, tolerance: Array, runs: Runs) -> Params:
     def fold(out: Array) -> tuple[Params, Array]:
         members = fit_members(present.at[out].set(0, mode="drop"))
         inputs, truth, real = (
-            part[:, :_EVENTS_TO_SCORE].at[out].get(mode="fill", fill_value=0)
-            for part in (x, runs.y, runs.real)
+            part[:, :_EVENTS_TO_SCORE].at[out].get(mode="fill", fill_value=0) for part in (x, runs.y, runs.real)
         )
         guesses = _members(members, inputs.reshape(-1, x.shape[2]))[0].reshape(-1, *truth.shape)
         return members, einsum(
@@ -134,9 +125,7 @@ def _members(
     members: Params, x: Array
 ) -> tuple[Float[Array, "member event target"], Float[Array, "member event target"]]:
     """Each member's positions and their variances, which are NaN for the ridge regressions."""
-    means, variances = jax.vmap(forward.posterior, in_axes=(0, None))(
-        forward.Forward(**members["forward"]), x
-    )
+    means, variances = jax.vmap(forward.posterior, in_axes=(0, None))(forward.Forward(**members["forward"]), x)
     views = zip(members["views"], members["centres"], members["ridge"], strict=True)
     ridge = jnp.concatenate(
         [kernel_ridge.predict(x * view[None], centres, weights) for view, centres, weights in views]

@@ -57,9 +57,7 @@ class Curves(NamedTuple):
     offsets: Float[Array, "run axis"]  # of each run from the curve, scaled to the size of a new run's
 
 
-def fit_curves(
-    basis: Smoother, means: Float[Array, "run axis"], log_prior: Float[Array, "kernel ratio"]
-) -> Curves:
+def fit_curves(basis: Smoother, means: Float[Array, "run axis"], log_prior: Float[Array, "kernel ratio"]) -> Curves:
     """Average over smoothness, for each axis by itself. `means` are centred, and zero for absent runs."""
     modes = einsum("krm,ra->kma", basis.vectors, means)
     scatter = einsum("krm,kma->kra", basis.gain, modes**2) / (basis.runs - 1) + 1e-30

@@ -4,7 +4,7 @@ The position's posterior is a mixture over nodes spread across the scan. The cur
 each node's cell, so the answer is as fine as the data allow, however coarse the nodes are.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,17 +22,14 @@ _ROUNDS = 2
 
 
 class Variant(NamedTuple):
-    log_prior: Array  # of the curve's smoothness
+    log_prior: Any  # of the curve's smoothness
     # The covariance of run offsets is a sum of four estimates, with these weights: the events' own
     # scatter scaled up; the offsets seen within each channel; the offsets seen as they are; and, for
     # offsets of a kind not yet seen, each feature's own scatter.
-    pooling: Array
+    pooling: Any
 
 
-VARIANTS = Variant(
-    np.stack([curves.ADAPTIVE, curves.STIFF]),
-    np.array([[0.3, 1.0, 0.5, 0.0], [0.3, 0.0, 1.0, 0.03]]),
-)
+VARIANTS = Variant(np.stack([curves.ADAPTIVE, curves.STIFF]), np.array([[0.3, 1.0, 0.5, 0.0], [0.3, 0.0, 1.0, 0.03]]))
 
 
 class Forward(NamedTuple):
@@ -73,7 +70,7 @@ def fit(
         return matmul(solved, vectors), matmul(vectors.T, means), vectors * values[None]
 
     def one(variant: Variant) -> Forward:
-        def with_offsets(_: int, covariance: Array) -> Array:
+        def with_offsets(round_: int, covariance: Array) -> Array:
             _, back, scores = principal(covariance)
             offsets = matmul(curves.fit_curves(basis, scores, variant.log_prior).offsets, back)
             seen = matmul(offsets.T, offsets) / present.sum()
@@ -106,11 +103,7 @@ def posterior(
     """The position's mean and variance."""
     z = matmul(x, model.projection) - matmul(model.centre, model.projection)[None]
     weighted = model.curve * model.precision
-    misfit = (
-        matmul(z**2, model.precision.T)
-        - 2 * matmul(z, weighted.T)
-        + (weighted * model.curve).sum(axis=1)[None]
-    )
+    misfit = matmul(z**2, model.precision.T) - 2 * matmul(z, weighted.T) + (weighted * model.curve).sum(axis=1)[None]
     drive = einsum("ea,nat->ten", z, model.pull) - einsum("na,nat->tn", model.curve, model.pull)[:, None]
     shift = (jnp.moveaxis(model.covariance, 0, 2)[:, :, None] * drive[None]).sum(axis=1)
     weight = jax.nn.softmax(model.log_weight[None] + ((shift * drive).sum(axis=0) - misfit) / 2, axis=1)[None]
@@ -133,15 +126,12 @@ def _small_inverse(matrix: Array) -> tuple[Array, Array]:
 def _nodes(positions: Array, present: Array) -> tuple[Array, Array, Array, Array, Array]:
     """The scan's middle and half extent; then, in those units, nodes, their cells' size and their log prior."""
     targets, here = positions.shape[1], present[:, None] > 0
-    low, high = (
-        jnp.where(here, positions, jnp.inf).min(axis=0),
-        jnp.where(here, positions, -jnp.inf).max(axis=0),
-    )
+    low, high = (jnp.where(here, positions, jnp.inf).min(axis=0), jnp.where(here, positions, -jnp.inf).max(axis=0))
     middle, half = (low + high) / 2, jnp.maximum((high - low).max() / 2, 1e-6)
     count = _NODES_AN_AXIS[targets]
     lattice = np.stack(np.meshgrid(*[np.linspace(-1, 1, count)] * targets), axis=-1).reshape(-1, targets)
     reach = (high - low) / 2 / half + _MARGIN
-    nodes = lattice * reach[None]
+    nodes = reach[None] * lattice
     # How far each node lies outside the positions' convex hull, judged along a fan of directions.
     fan = np.stack(np.meshgrid(*[np.array([-2.0, -1, 0, 1, 2])] * targets), axis=-1).reshape(-1, targets)
     fan = (fan / np.maximum(np.linalg.norm(fan, axis=1, keepdims=True), 1)).T

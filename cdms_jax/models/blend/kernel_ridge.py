@@ -22,9 +22,7 @@ class Sums(NamedTuple):
     cross: Float[Array, "run term target"]
 
 
-def expand(
-    x: Float[Array, "event feature"], centres: Float[Array, "centre feature"]
-) -> Float[Array, "event term"]:
+def expand(x: Float[Array, "event feature"], centres: Float[Array, "centre feature"]) -> Float[Array, "event term"]:
     """A one, the features, and the bumps. Features that a view leaves out are zero."""
     apart = (x**2).sum(axis=1)[:, None] - 2 * matmul(x, centres.T) + (centres**2).sum(axis=1)[None]
     bumps = jnp.exp(-_SHARPNESS * apart / jnp.maximum((centres**2).sum(axis=1).mean(), 1e-12))
@@ -58,7 +56,5 @@ def fit(sums: Sums, present: Float[Array, " run"], centres: Array) -> Float[Arra
     return jax.lax.map(solve, _BUMP_PENALTIES)
 
 
-def predict(
-    x: Float[Array, "event feature"], centres: Array, weights: Array
-) -> Float[Array, "penalty event target"]:
+def predict(x: Float[Array, "event feature"], centres: Array, weights: Array) -> Float[Array, "penalty event target"]:
     return einsum("ei,pit->pet", expand(x, centres), weights)

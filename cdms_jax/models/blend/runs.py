@@ -41,8 +41,8 @@ def layout_of(names: tuple[str, ...]) -> Layout:
 def run_shape(data: TrainingData) -> tuple[int, int]:
     """The runs, and the events a run, that hold any of the splits."""
     sizes = [np.bincount(data.runs[mask]) for mask in data.train]
-    runs = max(np.count_nonzero(size) for size in sizes)
-    return int(runs), int(min(max(size.max() for size in sizes), max(64, _MOST_EVENTS // runs)))
+    runs = max(int(np.count_nonzero(size)) for size in sizes)
+    return runs, min(max(int(size.max()) for size in sizes), max(64, _MOST_EVENTS // runs))
 
 
 def runs_of(data: TrainingData, split: int, shape: tuple[int, int]) -> Runs:

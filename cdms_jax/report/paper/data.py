@@ -12,7 +12,8 @@ def add_data(page: Page, bench: Bench, counts: tuple[int, int]) -> None:
     dataset, held = bench.datasets[bench.simplest], bench.held(bench.simplest)
     page.heading("Data")
     page.text(
-        f"{counts[0]:,} model-learning events are split afresh for each seed; {counts[1]:,} at {len(bench.hidden(bench.simplest))} other positions are held out."
+        f"{counts[0]:,} model-learning events are split afresh for each seed; "
+        f"{counts[1]:,} at {len(bench.hidden(bench.simplest))} other positions are held out."
     )
     with page.figure(
         "events_by_position",
@@ -24,10 +25,10 @@ def add_data(page: Page, bench: Bench, counts: tuple[int, int]) -> None:
             (~held, "train", "model-learning", ""),
             (held, "held_out", "held-out", "////"),
         ):
-            counts = np.bincount(dataset.runs[rows], minlength=len(where))
+            events = np.bincount(dataset.runs[rows], minlength=len(where))
             axis.bar(
-                where[counts > 0],
-                counts[counts > 0],
+                where[events > 0],
+                events[events > 0],
                 np.ptp(where) / 55,
                 color=PART_COLOURS[part],
                 hatch=hatch,
@@ -39,16 +40,17 @@ def add_data(page: Page, bench: Bench, counts: tuple[int, int]) -> None:
 
     learning = dataset.x[~held]
     standardised = (learning - learning.mean(axis=0)) / np.maximum(learning.std(axis=0), 1e-300)
-    caption = "The features differ widely in offset and scale until they are standardised. Boxes hold half of the model-learning events, whiskers 98%."
+    caption = (
+        "The features differ widely in offset and scale until they are standardised. "
+        "Boxes hold half of the model-learning events, whiskers 98%."
+    )
     with page.figure("standardising", caption, 2, 1, (9.6, 5), sharex=True) as axes:
         for axis, values, label in zip(
             axes, (1e6 * learning, standardised), ("value (µs)", "standardised value"), strict=True
         ):
             axis.boxplot(values, whis=(1, 99), showfliers=False, medianprops={"color": PART_COLOURS["train"]})
             axis.set(ylabel=label)
-        axes[1].set_xticks(
-            1 + np.arange(len(dataset.names)), [literal(name) for name in dataset.names], rotation=90
-        )
+        axes[1].set_xticks(1 + np.arange(len(dataset.names)), [literal(name) for name in dataset.names], rotation=90)
     for name in dict.fromkeys((bench.simplest, bench.best)):
         _add_correlations(page, name, bench.datasets[name], bench.held(name))
 
@@ -57,7 +59,10 @@ def _add_correlations(page: Page, name: str, dataset: Dataset, held: np.ndarray)
     with np.errstate(invalid="ignore", divide="ignore"):
         learning, unseen = (np.corrcoef(dataset.x[rows].T) for rows in (~held, held))
     change = np.nanmean(np.abs(unseen - learning)[np.triu_indices(len(learning), 1)])
-    caption = f"Correlations of the {name} features. Where the third panel has colour, they change with position: by {change:.2f} on average."
+    caption = (
+        f"Correlations of the {name} features. Where the third panel has colour, they change with position: "
+        f"by {change:.2f} on average."
+    )
     channels = [(features.parse(column) or ("",))[0] for column in dataset.names]
     starts = [index for index, channel in enumerate(channels) if index == 0 or channel != channels[index - 1]]
     ticks = range(len(channels)) if len(channels) <= 24 else starts[:: 1 + len(starts) // 24]

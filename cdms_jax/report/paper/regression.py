@@ -15,14 +15,16 @@ _STYLES = dict(zip(PARTS, ("-", "--", "-."), strict=True))
 
 def add_linear(page: Page, bench: Bench, grid: dict[tuple[str, str, bool], Cell]) -> None:
     sets, best = list(bench.datasets), bench.best
-    strengths = {
-        kind: grid[best, kind, False].alphas[grid[best, kind, False].usual] for kind in ("ridge", "lasso")
-    }
+    strengths = {kind: grid[best, kind, False].alphas[grid[best, kind, False].usual] for kind in ("ridge", "lasso")}
     page.heading("Linear models")
     page.text(
-        f"Over {bench.settings.seeds} splits. Ridge has α = {strengths['ridge']:g} and the Lasso α = {strengths['lasso']:g}; PCA keeps {PCA_SHARE:.1%} of the training variance."
+        f"Over {bench.settings.seeds} splits. Ridge has α = {strengths['ridge']:g} and the Lasso α = "
+        f"{strengths['lasso']:g}; PCA keeps {PCA_SHARE:.1%} of the training variance."
     )
-    caption = "The gap between validation and held-out error is the cost of a new position. Markers are medians, bars the central half of the splits, lines all of them."
+    caption = (
+        "The gap between validation and held-out error is the cost of a new position. "
+        "Markers are medians, bars the central half of the splits, lines all of them."
+    )
     with page.figure("linear_grid", caption, 1, len(sets), (9.6, 3.8), sharex=True, sharey=True) as axes:
         for axis, name in zip(axes, sets, strict=True):
             cells = {
@@ -30,17 +32,16 @@ def add_linear(page: Page, bench: Bench, grid: dict[tuple[str, str, bool], Cell]
                 for (features, kind, pca), cell in grid.items()
                 if features == name
             }
-            plots.spreads(
-                axis, list(cells), {part: [cell.at_usual(part) for cell in cells.values()] for part in PARTS}
-            )
+            plots.spreads(axis, list(cells), {part: [cell.at_usual(part) for cell in cells.values()] for part in PARTS})
             axis.set_title(f"{name} ({len(bench.datasets[name].names)} features)")
         axes[0].figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
 
-    caption = "Error against the penalty's strength, as the splits' median and central 68%. Compare where the held-out curve is lowest with where validation is."
+    caption = (
+        "Error against the penalty's strength, as the splits' median and central 68%. "
+        "Compare where the held-out curve is lowest with where validation is."
+    )
     with page.figure("strengths", caption, 2, len(sets), (9.6, 5.4), sharey=True) as axes:
-        for axis, (kind, name) in zip(
-            axes, [(kind, name) for kind in strengths for name in sets], strict=True
-        ):
+        for axis, (kind, name) in zip(axes, [(kind, name) for kind in strengths for name in sets], strict=True):
             _curves(axis, grid[name, kind, False].alphas, grid[name, kind, False].rmse)
             axis.set(title=f"{kind}, {name}", xlabel="α")
         axes[0].legend()
@@ -58,15 +59,15 @@ def add_linear(page: Page, bench: Bench, grid: dict[tuple[str, str, bool], Cell]
             predicted = (data.x - moments.mean[0]) / moments.scale[0] @ grid[name, "ols", False].weights[
                 0
             ] + moments.target_mean[0]
-            plots.against_truth(
-                axis, data.y[:, 0], predicted, bench.held(name), bench.datasets[name].targets[0]
-            )
+            plots.against_truth(axis, data.y[:, 0], predicted, bench.held(name), bench.datasets[name].targets[0])
             axis.set_title(name)
 
     zeros = grid[best, "lasso", False].zeros
     caption = (
-        f"Weights of the standardised {best} features, with the splits' central 68%; those of PCA are mapped back. Correlated features get large "
-        f"weights of opposite sign in OLS. The Lasso sets {zeros.min()} to {zeros.max()} of them to zero, with a median of {np.median(zeros):g}."
+        f"Weights of the standardised {best} features, with the splits' central 68%; "
+        "those of PCA are mapped back. Correlated features get large "
+        "weights of opposite sign in OLS. "
+        f"The Lasso sets {zeros.min()} to {zeros.max()} of them to zero, with a median of {np.median(zeros):g}."
     )
     shown = (("ols", False), ("ridge", False), ("lasso", False), ("ols", True))
     with page.figure("coefficients", caption, len(shown), 1, (9.6, 7.2), sharex=True) as axes:
@@ -79,17 +80,15 @@ def add_importance(page: Page, bench: Bench, importance: Importance) -> None:
     page.heading("Feature importance")
     top = importance.shares.head(20)
     caption = (
-        f"Left: the share of splits in which a feature survives pruning and has p < 0.05. {(importance.shares == 1).sum()} features always do, and "
-        f"{(importance.shares == 0).sum()} never; ties are ordered by the median t value. Right: a low threshold drops features that are needed. Numbers are the features kept."
+        "Left: the share of splits in which a feature survives pruning and has p < 0.05. "
+        f"{(importance.shares == 1).sum()} features always do, and "
+        f"{(importance.shares == 0).sum()} never; ties are ordered by the median t value. Right: "
+        "a low threshold drops features that are needed. Numbers are the features kept."
     )
     with page.figure("importance", caption, 1, 2, (9.6, 4.4)) as (left, right):
         bars = left.barh([literal(name) for name in top.index], top, color=COLOURS[0])
-        left.bar_label(
-            bars, [f"|t| = {value:.1f}" for value in importance.t_values[top.index]], padding=3, fontsize=8
-        )
-        left.set(
-            xlabel="importance", xlim=(0, 1.25), xticks=np.linspace(0, 1, 6), ylim=(len(top) - 0.4, -0.6)
-        )
+        left.bar_label(bars, [f"|t| = {value:.1f}" for value in importance.t_values[top.index]], padding=3, fontsize=8)
+        left.set(xlabel="importance", xlim=(0, 1.25), xticks=np.linspace(0, 1, 6), ylim=(len(top) - 0.4, -0.6))
         _curves(right, np.array(THRESHOLDS), importance.by_threshold)
         for threshold, kept in zip(THRESHOLDS, np.median(importance.kept, axis=0), strict=True):
             right.text(threshold, 1.01, f"{kept:.0f}", ha="center", transform=right.get_xaxis_transform())

@@ -19,7 +19,8 @@ def add_analytic(page: Page, bench: Bench, trials: dict[str, Trial]) -> None:
     page.bullets(sinh_text(trial.outcome.predictor) for trial in trials.values())
     with page.figure(
         "sinh",
-        "One time against position, with the fitted sinh. Each position's events spread along the curve's input, which limits the error.",
+        "One time against position, with the fitted sinh. "
+        "Each position's events spread along the curve's input, which limits the error.",
         1,
         len(trials),
         (9.6, 3.8),
@@ -28,18 +29,9 @@ def add_analytic(page: Page, bench: Bench, trials: dict[str, Trial]) -> None:
         for axis, (name, trial) in zip(axes, trials.items(), strict=True):
             x, y, is_time = trial.dataset.x, trial.dataset.y[:, 0], features.is_time(trial.dataset.names[0])
             t = (x[:, 0] - x[:, 1:].sum(axis=1)) * (1e6 if is_time else 1)
-            for rows, part, label in (
-                (~trial.held, "train", "model-learning"),
-                (trial.held, "held_out", "held-out"),
-            ):
+            for rows, part, label in ((~trial.held, "train", "model-learning"), (trial.held, "held_out", "held-out")):
                 axis.plot(
-                    t[rows][:8000],
-                    y[rows][:8000],
-                    "|",
-                    ms=6,
-                    alpha=0.15,
-                    color=PART_COLOURS[part],
-                    rasterized=True,
+                    t[rows][:8000], y[rows][:8000], "|", ms=6, alpha=0.15, color=PART_COLOURS[part], rasterized=True
                 )
                 axis.plot([], [], "s", color=PART_COLOURS[part], label=label)
             order = t.argsort()[:: 1 + len(t) // 500]
@@ -65,15 +57,19 @@ def add_networks(page: Page, bench: Bench, trials: dict[str, Trial]) -> None:
         f"{settings.seeds} seeds of {settings.epochs} epochs each."
         + (f" To save time, {'; '.join(lighter)}. Set full=true to run all in full." if lighter else "")
     )
-    caption = "A network that learns the training positions as classes has a small validation error and a large held-out one. Markers are medians, lines the seeds' range."
+    caption = (
+        "A network that learns the training positions as classes has a small validation error and a large held-out "
+        "one. Markers are medians, lines the seeds' range."
+    )
     with page.figure("networks", caption, size=(8, 4.4)) as (axis,):
         labels = [f"{name} ({len(trial.dataset.names)} inputs)" for name, trial in trials.items()]
-        plots.spreads(
-            axis, labels, {part: [trial.outcome.rmse[part] for trial in trials.values()] for part in PARTS}
-        )
+        plots.spreads(axis, labels, {part: [trial.outcome.rmse[part] for trial in trials.values()] for part in PARTS})
         axis.figure.legend(loc="outside upper center", ncols=3)
 
-    caption = "Learning curves: the seeds' median and central 68%. Dropout is on in training, which keeps that curve above validation."
+    caption = (
+        "Learning curves: the seeds' median and central 68%. "
+        "Dropout is on in training, which keeps that curve above validation."
+    )
     with page.figure("learning_curves", caption, 1, len(DEPTHS), (9.6, 3.2), sharey=True) as axes:
         for axis, name in zip(axes, DEPTHS, strict=True):
             plots.learning_curves(axis, trials[name].outcome.history)
@@ -82,10 +78,11 @@ def add_networks(page: Page, bench: Bench, trials: dict[str, Trial]) -> None:
 
     dataset = trials[DEPTHS[0]].dataset
     hidden = sorted(trials[DEPTHS[0]].outcome.folds[0])[:_MOST_HISTOGRAMS]
-    caption = "Predictions at each held-out position (the black line), averaged over seeds. Grey ticks mark the training positions, to which deep networks are drawn."
-    with page.figure(
-        "held_out_histograms", caption, len(hidden), 1, (8, 0.6 + 1.7 * len(hidden)), sharex=True
-    ) as axes:
+    caption = (
+        "Predictions at each held-out position (the black line), averaged over seeds. "
+        "Grey ticks mark the training positions, to which deep networks are drawn."
+    )
+    with page.figure("held_out_histograms", caption, len(hidden), 1, (8, 0.6 + 1.7 * len(hidden)), sharex=True) as axes:
         low, high = dataset.positions.min(), dataset.positions.max()
         edges = np.linspace(low - 0.1 * (high - low), high + 0.1 * (high - low), 160)
         for axis, number in zip(axes, hidden, strict=True):
@@ -109,7 +106,8 @@ def add_networks(page: Page, bench: Bench, trials: dict[str, Trial]) -> None:
 def add_symbolic(page: Page, bench: Bench, trial: Trial) -> None:
     page.heading("Symbolic regression")
     page.text(
-        "The first seed's Pareto front, with times in µs and the position in mm. The choice among them is made on validation events."
+        "The first seed's Pareto front, with times in µs and the position in mm. "
+        "The choice among them is made on validation events."
     )
     page.table(pareto_front(trial.outcome.predictor, trial.outcome.history))
 
@@ -117,9 +115,13 @@ def add_symbolic(page: Page, bench: Bench, trial: Trial) -> None:
 def add_default(page: Page, bench: Bench, trials: dict[str, Trial]) -> None:
     page.heading("Every position left out")
     page.text(
-        "Real events land anywhere, so this is the error that users live with. The default model of cdms train is blend."
+        "Real events land anywhere, so this is the error that users live with. "
+        "The default model of cdms train is blend."
     )
-    caption = "Each position's bias and spread when no event from it is in training. A bias is that run's own offset, plus any error of interpolation."
+    caption = (
+        "Each position's bias and spread when no event from it is in training. "
+        "A bias is that run's own offset, plus any error of interpolation."
+    )
     with page.figure("leave_one_out", caption, 1, len(trials), (9.6, 3.6), sharey=True) as axes:
         for axis, (name, trial) in zip(axes, trials.items(), strict=True):
             plots.residuals_by_position(

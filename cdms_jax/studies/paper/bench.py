@@ -37,9 +37,7 @@ class Bench:
         self.skipped: list[str] = []
         self._target = (settings.target,) if settings.target else None
         self.datasets = {
-            name: dataset
-            for name in FEATURE_SETS
-            if (dataset := self._prepared(name, f"The feature set {name}"))
+            name: dataset for name in FEATURE_SETS if (dataset := self._prepared(name, f"The feature set {name}"))
         }
         require(self.datasets, f"gives none of the feature sets. {' '.join(self.skipped[:1])}")
         self.simplest, self.best = (
@@ -47,9 +45,7 @@ class Bench:
             "timing" if "timing" in self.datasets else next(iter(self.datasets)),
         )
         self.hidden = functools.cache(lambda name: splits.outer_folds(self.datasets[name], settings.split)[0])
-        require(
-            self.hidden(self.best), "The study needs held-out positions, and split.positions_mm is empty."
-        )
+        require(self.hidden(self.best), "The study needs held-out positions, and split.positions_mm is empty.")
         self.data = functools.cache(self._data)
 
     def held(self, name: str) -> np.ndarray:
@@ -60,10 +56,10 @@ class Bench:
         split = plain(self.settings.split) | {"inner_folds": 0} | values.pop("split", {})
         settings = TrainSettings.from_mapping({"seeds": self.settings.seeds, **values, "split": split})
         dataset = self.datasets[features] if isinstance(features, str) else self._prepared(features, label)
+        if dataset is None:
+            return None
         journal = self._journal and Journal(self._journal.folder / label)
-        return dataset and Trial(
-            dataset, run_training(dataset, settings, record.of(self.table), journal), settings
-        )
+        return Trial(dataset, run_training(dataset, settings, record.of(self.table), journal), settings)
 
     def linear_rmse(self, name: str, weights: np.ndarray) -> dict[str, np.ndarray]:
         """For each part, (split, variant), of standardised weights (split, variant, feature)."""
@@ -75,20 +71,12 @@ class Bench:
             slopes = weights[split] / scale
             errors = (data.x @ slopes.T + (intercept - slopes @ mean) - data.y) ** 2
             result.append(
-                [
-                    np.sqrt(errors[rows].mean(axis=0))
-                    for rows in (data.train[split], data.validation[split], held)
-                ]
+                [np.sqrt(errors[rows].mean(axis=0)) for rows in (data.train[split], data.validation[split], held)]
             )
         return dict(zip(PARTS, np.moveaxis(np.array(result), 1, 0), strict=True))
 
     def note(
-        self,
-        analysis: str,
-        features: str,
-        model: str,
-        quantity: str,
-        values: Sequence[float] | np.ndarray | float,
+        self, analysis: str, features: str, model: str, quantity: str, values: Sequence[float] | np.ndarray | float
     ) -> None:
         """A row of the results: the median over seeds, and their range."""
         seeds = np.ravel(values).astype(float)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cdms_jax.models.lasso import Lasso
+from cdms_jax.models.linear import Linear
 from cdms_jax.models.pruned import Pruned, p_values
 from cdms_jax.models.ridge import Ols, Ridge
 from cdms_jax.studies.paper.bench import Bench
@@ -41,17 +42,13 @@ def linear_grid(bench: Bench) -> dict[tuple[str, str, bool], Cell]:
     """Under (features, model, with PCA)."""
     grid = {}
     for name, kind, pca in itertools.product(bench.datasets, (Ols, Ridge, Lasso), (None, PCA_SHARE)):
-        model, alphas = kind(pca=pca), ALPHAS[kind.kind]
-        path, usual = (
-            model.path(bench.data(name).moments, alphas),
-            int(np.abs(alphas - model.strength).argmin()),
-        )
+        model: Linear = kind(pca=pca)
+        alphas = ALPHAS[model.kind]
+        path, usual = (model.path(bench.data(name).moments, alphas), int(np.abs(alphas - model.strength).argmin()))
         weights = path.weights[..., 0]
-        cell = Cell(
-            alphas, bench.linear_rmse(name, weights), usual, weights[:, usual], path.zeros[:, usual, 0]
-        )
-        grid[name, kind.kind, bool(pca)] = cell
-        label = kind.kind + (" with PCA" if pca else "")
+        cell = Cell(alphas, bench.linear_rmse(name, weights), usual, weights[:, usual], path.zeros[:, usual, 0])
+        grid[name, model.kind, bool(pca)] = cell
+        label = model.kind + (" with PCA" if pca else "")
         bench.note_rmse("linear", name, label, {part: cell.at_usual(part) for part in cell.rmse})
         if kind is Lasso:
             bench.note("linear", name, label, "zero coefficients", cell.zeros)
@@ -68,9 +65,7 @@ def importance(bench: Bench) -> Importance:
         np.stack([one.kept.sum(axis=1) for one in prunings], axis=1),
         THRESHOLDS.index(int(Pruned.threshold)),
     )
-    shares = pd.Series(
-        (p_values(prunings[usual])[..., 0] < _SIGNIFICANCE).mean(axis=0), bench.datasets[name].names
-    )
+    shares = pd.Series((p_values(prunings[usual])[..., 0] < _SIGNIFICANCE).mean(axis=0), bench.datasets[name].names)
     bench.note_rmse("importance", name, "pruned", {part: values[:, usual] for part, values in rmse.items()})
     bench.note("importance", name, "pruned", "features kept", kept[:, usual])
     bench.note("importance", name, "pruned", "features of zero importance", (shares == 0).sum())

@@ -18,11 +18,7 @@ class StudySettings:
     target: str | None = None  # which coordinate, in a table with several
     split: Split = field(default_factory=Split)
     sinh: tuple[str, ...] = ("PCr20", "PCr30-PAr30")  # each a column, or one less another
-    few_inputs: tuple[str, ...] = (
-        "PCstart",
-        "PArise",
-        "PFstart",
-    )  # for a small network and symbolic regression
+    few_inputs: tuple[str, ...] = ("PCstart", "PArise", "PFstart")  # for a small network and symbolic regression
 
     def __post_init__(self) -> None:
         require_positive(self, "", "seeds", "epochs")

@@ -43,28 +43,19 @@ def networks(bench: Bench) -> dict[str, Trial]:
     }
     trials = {}
     for name, (features, values) in presets.items():
-        seeds = (
-            settings.seeds if settings.full else min(settings.seeds, _FEWER_SEEDS.get(name, settings.seeds))
-        )
+        seeds = settings.seeds if settings.full else min(settings.seeds, _FEWER_SEEDS.get(name, settings.seeds))
         trainer = {"epochs": settings.epochs} | values.get("trainer", {})
-        if trial := bench.train(
-            name, features, model=values.get("model", name), trainer=trainer, seeds=seeds
-        ):
+        if trial := bench.train(name, features, model=values.get("model", name), trainer=trainer, seeds=seeds):
             trials[name] = trial
             bench.note_rmse(
-                "networks",
-                features if isinstance(features, str) else " ".join(features),
-                name,
-                trial.outcome.rmse,
+                "networks", features if isinstance(features, str) else " ".join(features), name, trial.outcome.rmse
             )
     return trials
 
 
 def formulas(bench: Bench) -> Trial | None:
     if not symbolic.is_available():
-        bench.skipped.append(
-            f"Symbolic regression is left out, as it needs the package pyoperon. {symbolic.INSTALL}"
-        )
+        bench.skipped.append(f"Symbolic regression is left out, as it needs the package pyoperon. {symbolic.INSTALL}")
         return None
     inputs = bench.settings.few_inputs
     model = {"name": "symbolic", "inputs": inputs}
@@ -78,17 +69,13 @@ def default_model(bench: Bench) -> dict[str, Trial]:
     """The default model beside the paper's, on both measures. Returns the trials that left each position out."""
     trials, seeds = {}, min(bench.settings.seeds, 50 if bench.settings.full else 5)
     for name in ("ols", "pruned", DEFAULT):
-        held = bench.train(
-            name, bench.best, model=name, seeds=seeds if name == DEFAULT else bench.settings.seeds
-        )
+        held = bench.train(name, bench.best, model=name, seeds=seeds if name == DEFAULT else bench.settings.seeds)
         each = bench.train(
             name, bench.best, model=name, seeds=seeds, split={"kind": "leave_one_out", "positions_mm": None}
         )
         assert held
         assert each
         bench.note("default", bench.best, name, "held-out RMSE (mm)", held.outcome.rmse["held_out"])
-        bench.note(
-            "default", bench.best, name, "each position left out, RMSE (mm)", each.outcome.rmse["held_out"]
-        )
+        bench.note("default", bench.best, name, "each position left out, RMSE (mm)", each.outcome.rmse["held_out"])
         trials[name] = each
     return trials
