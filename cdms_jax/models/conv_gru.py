@@ -10,7 +10,8 @@ from jaxtyping import Array, Float
 
 from cdms_jax import features
 from cdms_jax.errors import listed, require
-from cdms_jax.models.network import Network, dense_stack
+from cdms_jax.models.layers import dense_stack
+from cdms_jax.models.network import Network
 from cdms_jax.models.trainer import Noise
 from cdms_jax.settings import require_positive
 

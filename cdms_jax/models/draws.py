@@ -22,9 +22,11 @@ def derive(salt: UInt32[Array, "..."], number: Array | int) -> UInt32[Array, "..
     return scramble(salt + (jnp.asarray(number).astype(jnp.uint32) + 1) * jnp.uint32(0x9E3779B9))
 
 
-def dropout(x: Float[Array, "..."], rate: Array, salt: UInt32[Array, ""]) -> Float[Array, "..."]:
-    bits = derive(salt, jnp.arange(math.prod(x.shape)).reshape(x.shape))
-    return x * jnp.where(bits >= (rate * 2.0**32).astype(jnp.uint32), 1 / (1 - rate), 0.0).astype(x.dtype)
+def dropout_factors(shape: tuple[int, ...], rate: Array, salt: UInt32[Array, ""]) -> Float[Array, "unit event"]:
+    """Zero for a dropped value, else 1 / (1 − rate)."""
+    counters = scramble(jnp.arange(math.prod(shape), dtype=jnp.uint32)).reshape(shape)  # constant, so hashed once
+    bits = (counters ^ salt) * jnp.uint32(0x9E3779B1)
+    return jnp.where(bits >= (rate * 2.0**32).astype(jnp.uint32), 1 / (1 - rate), 0.0).astype(jnp.float32)
 
 
 def shuffled_batches(salt: UInt32[Array, ""], count: Array, *, most_steps: int, size: int) -> Int[Array, "step size"]:

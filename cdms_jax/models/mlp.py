@@ -6,7 +6,8 @@ import flax.linen as nn
 from jaxtyping import Array, Float
 
 from cdms_jax.errors import require
-from cdms_jax.models.network import Network, dense_stack
+from cdms_jax.models.layers import dense_stack
+from cdms_jax.models.network import Network
 from cdms_jax.models.trainer import Noise
 from cdms_jax.settings import require_positive
 

@@ -4,18 +4,15 @@ import abc
 from dataclasses import dataclass, replace
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from cdms_jax.errors import require
 from cdms_jax.io.journal import Journal
-from cdms_jax.models import draws
 from cdms_jax.models import trainer as loop
 from cdms_jax.models.base import Estimate, Fit, Model, Params, Trainer
 from cdms_jax.models.data import TrainingData
-from cdms_jax.runtime import matmul
 from cdms_jax.settings import require_positive
 
 
@@ -58,36 +55,3 @@ class Network(Model):
         inputs = (x[:, params["layout"]] - params["mean"][None]) / params["scale"][None]
         module = self.module(len(params["variables"]["params"]["output"]["bias"]))
         return Estimate(jnp.asarray(module.apply(params["variables"], inputs.astype(jnp.float32), None), x.dtype))
-
-
-class Linear(nn.Module):
-    """A dense layer on (unit, event) arrays, a layout that trains a fifth faster on a CPU.
-
-    It starts as PyTorch's does, uniform in ±1/√inputs.
-    """
-
-    width: int
-    use_bias: bool = True
-
-    @nn.compact
-    def __call__(self, x: Float[Array, "input event"]) -> Float[Array, "unit event"]:
-        def uniform(key: Array, shape: tuple[int, ...]) -> Array:
-            return jax.random.uniform(key, shape, jnp.float32, -(len(x) ** -0.5), len(x) ** -0.5)
-
-        x_out = matmul(self.param("kernel", uniform, (self.width, len(x))), x)
-        return x_out + self.param("bias", uniform, (self.width,))[:, None] if self.use_bias else x_out
-
-
-def dense_stack(
-    x: Float[Array, "event input"], widths: tuple[int, ...], targets: int, *, batch_norm: bool, noise: loop.Noise | None
-) -> Float[Array, "event target"]:
-    """Hidden layers of Linear, BatchNorm, LeakyReLU and Dropout, then the output layer."""
-    x = x.T
-    for layer, width in enumerate(widths):
-        x = Linear(width, use_bias=not batch_norm)(x)  # BatchNorm would cancel a bias
-        if batch_norm:
-            x = nn.BatchNorm(use_running_average=noise is None, axis=0, momentum=0.9, use_fast_variance=False)(x)
-        x = nn.leaky_relu(x, 0.01)
-        if noise is not None:
-            x = draws.dropout(x, noise.dropout, draws.derive(noise.salt, layer))
-    return Linear(targets, name="output")(x).T

@@ -88,7 +88,7 @@ def train(
             data.seeds[members].astype(np.uint32),
             np.float32(scaling["mean"][members] - origin),
             np.float32(1 / scaling["scale"][members]),
-            *event_numbers(data.train[members], counts.max(), batch),
+            *event_numbers(data.train[members], counts.max() + 1, batch),  # the last row is never a whole batch
             *event_numbers(data.validation[members], checks.max(), _VALIDATION_CHUNK),
         )
         curves = np.full((len(members), trainer.epochs, 2), np.nan, np.float32)
@@ -167,7 +167,7 @@ def program_for(module: nn.Module, inputs: tuple[int, ...], batch: int) -> Progr
 
         def epoch(number: Array, carry: tuple[_State, Array]) -> tuple[_State, Array]:
             (state, curves), now = carry, first_epoch + number
-            salt, steps = draws.derive(draws.scramble(split.seed), now), jnp.arange(len(split.train))
+            salt, steps = draws.derive(draws.scramble(split.seed), now), jnp.arange(len(split.train) - 1)
             order = draws.shuffled_batches(draws.scramble(salt), split.train_count, most_steps=len(steps), size=batch)
             real = steps < split.train_count // batch  # splits of unequal size idle at the end
             batches = (gather(split.train.reshape(-1), order), draws.derive(salt, steps), real)

@@ -25,10 +25,10 @@ _MEASURE = (
 FORMATS = ("h5", "npy", "npz", "mid", "mid.gz", "root", "hdf5")
 
 
-def timed(folder, label, *words, output=None):
+def timed(folder, label, *words, output=None, repeats=2):
     """The second run is the warm one."""
     cache, runs = folder / "cache", []
-    for _ in range(2):
+    for _ in range(repeats):
         arguments = [
             Path(sys.executable).with_name("cdms"),
             *words,
@@ -50,7 +50,7 @@ def timed(folder, label, *words, output=None):
     return {
         "command": label,
         "cold (s)": runs[0][0],
-        "warm (s)": runs[1][0],
+        "warm (s)": runs[1][0] if repeats > 1 else "not run",
         "peak memory (MB)": round(max(run[1] for run in runs)),
     }
 
@@ -155,18 +155,18 @@ def models(folder):
     sweep = (
         "features=reduced",
         "model=dnn2",
-        "trainer.epochs=100",
+        "trainer.epochs=50",
         "trainer.learning_rate=1e-3,3e-3,1e-2",
         "model.dropout=0,0.1,0.3,0.5",
         "model.l2=0,1e-3",
     )
-    yield timed(folder, "`train -m`, 24 jobs of DNN-2, 100 epochs", "train", "-m", *sweep, output="sweep")
+    yield timed(folder, "`train -m`, 24 jobs of DNN-2, 50 epochs", "train", "-m", *sweep, output="sweep")
 
 
 def studies(folder):
     yield timed(folder, "`--help`", "--help")
     yield timed(folder, "`demo`", "demo", output="demo")
-    yield timed(folder, "`reproduce`", "reproduce", output="study")
+    yield timed(folder, "`reproduce`", "reproduce", output="study", repeats=1)
 
 
 def targets(table, in_memory_rate):

@@ -1,3 +1,4 @@
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,7 +6,7 @@ import pytest
 
 import cdms_jax as cdms
 from cdms_jax.io import journal
-from cdms_jax.models import draws, trainer
+from cdms_jax.models import draws, layers, trainer
 from cdms_jax.studies.metrics import median
 from cdms_jax.studies.training import TrainSettings
 from cdms_jax.workflows.train import open_scan, train_on
@@ -132,7 +133,24 @@ def test_batches_hold_each_event_at_most_once_and_change_with_the_salt():
     assert len(np.intersect1d(orders[0][0], orders[1][0])) < 40
 
 
+def test_batch_norm_is_that_of_flax_with_its_gradients():
+    x = jnp.asarray(np.random.default_rng(0).normal(5, 2, (4, 16)), jnp.float32)
+    ours, theirs = layers.BatchNorm(), nn.BatchNorm(False, axis=0, momentum=0.9, use_fast_variance=False)
+    variables = jax.tree.map(lambda leaf: leaf + jnp.arange(4) / 3, theirs.init(jax.random.key(0), x))
+
+    def everything(module, **options):
+        def loss(params, x):
+            output, updated = module.apply(variables | {"params": params}, x, mutable="batch_stats", **options)
+            return jnp.sin(output).sum(), updated
+
+        return jax.value_and_grad(loss, (0, 1), has_aux=True)(variables["params"], x)
+
+    jax.tree.map(
+        lambda a, b: np.testing.assert_allclose(a, b, atol=2e-5), everything(ours, training=True), everything(theirs)
+    )
+
+
 def test_dropout_drops_its_share_and_keeps_the_mean():
-    kept = np.asarray(draws.dropout(jnp.ones((200, 200)), jnp.float32(0.3), jnp.uint32(5)))
+    kept = np.asarray(draws.dropout_factors((200, 200), jnp.float32(0.3), jnp.uint32(5)))
     assert ((kept == 0).mean(), kept.mean()) == pytest.approx((0.3, 1.0), abs=0.01)
     assert abs(np.corrcoef(kept[:, 1:].ravel(), kept[:, :-1].ravel())[0, 1]) < 0.02

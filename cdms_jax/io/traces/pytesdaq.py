@@ -1,6 +1,7 @@
 """HDF5 files of the pytesdaq acquisition program: one dataset an event."""
 
 import re
+import threading
 
 import h5py
 import numpy as np
@@ -24,7 +25,13 @@ def read(file: h5py.File) -> Traces:
     attributes["pretrigger_samples"] = group.attrs.get("nb_samples_pretrigger") or None
     timed = "event_time" in first.attrs
 
+    turn = threading.Lock()  # or threads would hand h5py's own lock to and fro at every event
+
     def load(start: int, stop: int) -> Batch:
+        with turn:
+            return load_events(start, stop)
+
+    def load_events(start: int, stop: int) -> Batch:
         traces, times = np.empty((stop - start, *first.shape), first.dtype), np.empty(stop - start)
         for row, number in enumerate(numbers[start:stop]):
             # The low-level calls are several times faster than h5py's Dataset for so small a read.

@@ -1,0 +1,28 @@
+model:
+  kind: conv_gru
+  dropout: 0.0
+  batch_norm: true
+  l1: 0.0
+  l2: 0.0
+  filters: 2
+  units: 2
+  width:
+  - 2
+features:
+- PCstart
+- PFrise
+- PCamp
+target: null
+split:
+  kind: held_out
+  positions_mm: null
+  validation_share: 0.2
+  inner_folds: 0
+seeds: 1
+first_seed: 0
+trainer:
+  epochs: 3
+  batch_size: 128
+  learning_rate: 0.001
+  patience: null
+refit: false

@@ -1,0 +1,22 @@
+model:
+  kind: pruned
+  threshold: 1000.0
+  drop: first
+features:
+- PCstart
+- PFrise
+- PCamp
+target: null
+split:
+  kind: held_out
+  positions_mm: null
+  validation_share: 0.2
+  inner_folds: 0
+seeds: 1
+first_seed: 0
+trainer:
+  epochs: 500
+  batch_size: 128
+  learning_rate: 0.001
+  patience: null
+refit: false

@@ -1,0 +1,24 @@
+model:
+  kind: symbolic
+  inputs:
+  - PCstart
+  - PFrise
+  max_length: 15
+  generations: 3
+  population: 300
+  tolerance: 0.05
+features: auto
+target: null
+split:
+  kind: held_out
+  positions_mm: null
+  validation_share: 0.2
+  inner_folds: 0
+seeds: 1
+first_seed: 0
+trainer:
+  epochs: 500
+  batch_size: 128
+  learning_rate: 0.001
+  patience: null
+refit: false
