@@ -1,6 +1,7 @@
 """Column names, units and feature sets. Times are in seconds and positions in mm."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 from cdms_jax.detector import reference_channel
@@ -24,6 +25,7 @@ _QUANTITY = "|".join(QUANTITIES)
 _COLUMN = re.compile(rf"P(\w+?)({_QUANTITY})")
 # As people write them: any case, stray spaces, and the paper's form without the leading P.
 _SPELLING = re.compile(rf"(?:P(\w+?)|([A-OQ-Z](?:S[12])?))({_QUANTITY})", re.IGNORECASE)
+_USUAL_CHANNEL = re.compile(r"[A-F](S[12])?")
 _PLAIN = {name.lower(): name for name in (*TARGETS, "event", "file", "flags", "cuts", "time", "energy", "Row")}
 
 
@@ -44,6 +46,17 @@ def canonical(name: object) -> str:
     if match := _SPELLING.fullmatch(squeezed):
         return column((match[1] or match[2]).upper(), match[3].lower())
     return _PLAIN.get(squeezed.lower(), text)
+
+
+def canonical_names(names: Iterable[object]) -> list[str]:
+    """A header in our spelling. An unusual channel needs several columns, or `preamp` would be one."""
+    pairs = [(str(name).strip(), canonical(name)) for name in names]
+    channels = [(parse(ours) or ("",))[0] for _, ours in pairs]
+    counts = Counter(channels)
+    return [
+        ours if not channel or counts[channel] >= 3 or _USUAL_CHANNEL.fullmatch(channel) else given
+        for (given, ours), channel in zip(pairs, channels, strict=True)
+    ]
 
 
 def is_known(name: str) -> bool:

@@ -143,5 +143,7 @@ def _as_before(
     if calibration and not needed:
         needed = tuple(name for name, count in zip(calibration.channels, calibration.pulses, strict=True) if count)
     samples = calibration.template.shape[1] if calibration else None
-    expected = Expected(build(Detector, earlier["detector"]), needed, earlier["file_channels"], samples)
+    expected = Expected(
+        build(Detector, earlier["detector"]), needed, earlier["file_channels"], tuple(earlier["file_names"]), samples
+    )
     return replace(settings, pulses=pulses, traces=reading), expected, calibration

@@ -1,5 +1,6 @@
 """An input, with its channels, sample rate and trigger settled."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
@@ -17,6 +18,8 @@ from cdms_jax.settings import plain
 
 Input = Path | np.ndarray
 
+_log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class ExtractSettings:
@@ -33,6 +36,7 @@ class Expected:
     detector: Detector
     needed: tuple[str, ...]  # the channels that new traces must have
     file_channels: int | None = None  # before `detector.inputs` chose among them
+    file_names: tuple[str, ...] = ()  # what the file called those
     samples: int | None = None  # where the length must match
 
 
@@ -62,7 +66,8 @@ class Source:
 
     def to_record(self) -> dict[str, Any]:
         detector = Detector(self.channels, self.sample_rate_hz, self.pretrigger_samples, self.inputs)
-        return {**plain(replace(self.settings, detector=detector)), "file_channels": self.traces.channels}
+        layout = {"file_channels": self.traces.channels, "file_names": self.traces.stated.channels or ()}
+        return plain(replace(self.settings, detector=detector)) | layout
 
 
 @contextmanager
@@ -92,16 +97,12 @@ def _channel_map(traces: Traces, asked: Detector, expected: Expected | None) -> 
     stated, count = traces.stated.channels or (), traces.channels
     names, inputs = asked.channels, asked.inputs
     if not names and expected:
-        trained = expected.detector.channels or ()
-        if stated:
-            names = tuple(name for name in trained if name in stated) if set(expected.needed) <= set(stated) else stated
-        else:
-            require(
-                count in (len(trained), expected.file_channels),
-                f"has {count} unnamed channels, but the model was trained on {listed(trained, 16)}. "
-                "Name them with detector.channels.",
-            )
-            names, inputs = trained, expected.detector.inputs if count == expected.file_channels else None
+        names, inputs = _map_as_before(stated, count, expected)
+    elif names and not inputs and names != stated and set(names) == set(stated):
+        _log.warning(
+            "The file's channels %s are matched by name. To rename them in order, set detector.inputs.",
+            listed(stated, 16),
+        )
     names = names or stated or default_channels(count)
     if inputs:
         require(
@@ -116,6 +117,25 @@ def _channel_map(traces: Traces, asked: Detector, expected: Expected | None) -> 
         f"{len(names)}. Name them all, or say which inputs they are with detector.inputs.",
     )
     return names, tuple(range(count))
+
+
+def _map_as_before(
+    stated: tuple[str, ...], count: int, expected: Expected
+) -> tuple[tuple[str, ...], tuple[int, ...] | None]:
+    """A file laid out like the earlier ones is read as they were. In any other, the names must speak for themselves."""
+    trained, inputs, before = expected.detector.channels or (), expected.detector.inputs, expected.file_names
+    if count == expected.file_channels and stated in ((), before):
+        return trained, inputs
+    renamed = before and tuple(before[index] for index in inputs or ()) != trained
+    require(
+        not renamed if stated else count == len(trained),
+        f"has {f'the channels {listed(stated, 16)}' if stated else f'{count} unnamed channels'}, "
+        "and it is not clear which of them are "
+        f"the earlier data's {listed(trained, 16)}. Name them with detector.channels.",
+    )
+    if not stated:
+        return trained, None
+    return tuple(name for name in trained if name in stated) if set(expected.needed) <= set(stated) else stated, None
 
 
 def _require_fit(source: Source, expected: Expected) -> None:

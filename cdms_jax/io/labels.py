@@ -24,7 +24,7 @@ def read_labels(path: Path, files: Sequence[Path]) -> list[dict[str, float]]:
             table[name] = numbers_in(table[name])
         if "time" in table:
             table["time"], names = _seconds(table["time"]), [*names, "time"]
-        entries = [Path(os.path.normpath(str(entry).strip())) for entry in table["file"]]
+        entries = [Path(os.path.normpath(str(entry).strip().replace("\\", "/"))) for entry in table["file"]]
         return [_row_for(file, entries, table[names], path.parent) for file in files]
 
 

@@ -12,6 +12,10 @@ _GLANCE_BYTES = 2**20
 
 
 def as_path(path: PathLike) -> Path:
+    require(
+        isinstance(path, str | os.PathLike),
+        f"A path was expected, not a {type(path).__name__}. Join DataFrames with pd.concat.",
+    )
     return Path(path).expanduser()
 
 

@@ -17,16 +17,9 @@ class MissingColumnsError(CdmsError):
 
 
 def live_channels(table: pd.DataFrame) -> tuple[str, ...]:
-    """The channels with any value in the table."""
-    return tuple(
-        channel
-        for channel in features.channels_of(table.columns)
-        if any(
-            table[name].notna().any()
-            for quantity in (*CROSSINGS, *REDUCED, "amp")
-            if (name := column(channel, quantity)) in table
-        )
-    )
+    """The channels with any time in the table. A lone amplitude, such as a total, makes no channel."""
+    found = features.channels_of(name for name in table if features.is_time(name) and table[name].notna().any())
+    return found or features.channels_of(name for name in table if features.parse(name) and table[name].notna().any())
 
 
 def values_of(table: pd.DataFrame, name: str, reference: str | None) -> np.ndarray | None:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from cdms_jax.selection.physics import impossible_rows
+from cdms_jax.selection.physics import impossible_rows, overlong_rows
 
 
 def marks_in(table: pd.DataFrame, name: str) -> np.ndarray:
@@ -25,7 +25,12 @@ def add(marks: np.ndarray, rows: Bool[np.ndarray, " event"], reason: str) -> Non
 def row_flags(table: pd.DataFrame, x: Float[np.ndarray, "event feature"], reference: str | None) -> np.ndarray:
     """Why each row cannot be used: its extraction's flags, or else what is wrong with its numbers."""
     flags = marks_in(table, "flags")
-    unflagged, finite = flags == "", np.isfinite(x).all(axis=1)
-    add(flags, unflagged & ~finite, "missing_value")
-    add(flags, unflagged & finite & impossible_rows(table, reference), "out_of_order")
+    sound = flags == ""
+    for reason, rows in (
+        ("missing_value", ~np.isfinite(x).all(axis=1)),
+        ("impossible_time", overlong_rows(table, reference)),
+        ("out_of_order", impossible_rows(table, reference)),
+    ):
+        add(flags, sound & rows, reason)
+        sound &= ~rows
     return flags

@@ -27,6 +27,15 @@ def impossible_rows(table: pd.DataFrame, reference: str | None) -> Bool[np.ndarr
     return result
 
 
+def overlong_rows(table: pd.DataFrame, reference: str | None) -> Bool[np.ndarray, " event"]:
+    """Rows with a time that no pulse has, as when some were pasted in from a file in µs."""
+    result = np.zeros(len(table), bool)
+    for name in table:
+        if features.is_time(name) and (values := values_of(table, name, reference)) is not None:
+            result |= (values > _LONGEST_S) | (values < -_LONGEST_S)
+    return result
+
+
 def require_physical(table: pd.DataFrame, reference: str | None) -> None:
     """Refuse a table whose names or unit of time are wrong. Each of the files joined in it must pass."""
     files = table.groupby("file", sort=False).indices if "file" in table else {}

@@ -18,7 +18,8 @@ from cdms_jax.selection.physics import require_physical
 from cdms_jax.settings import require_choice
 
 _MOST_FEATURES = 1024
-_FARTHEST_MM = 1e4
+_FARTHEST_MM, _SHORTEST_SCAN_MM = 500, 0.2
+_STRAY_SHARE = 0.02  # of the usual number of events at a position
 
 _log = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ def prepare(table: pd.DataFrame, chosen: str | tuple[str, ...], target: tuple[st
     channels = derived.live_channels(table)
     reference = reference_channel(channels) if channels else None
     require_physical(table, reference)
-    if dead := sorted(set(features.channels_of(table.columns)) - set(channels)):
+    if dead := sorted(set(features.channels_of(filter(features.is_time, table))) - set(channels)):
         _log.warning("Channel %s has no values in this table, and is not used.", listed(dead))
     targets, y = _targets(table, target)
     names = _feature_names(table, chosen, channels, reference)
@@ -66,11 +67,20 @@ def prepare(table: pd.DataFrame, chosen: str | tuple[str, ...], target: tuple[st
         marks.add(flags, (cuts == reasons) & (flags == ""), f"cut:{reasons.replace('|', '+')}")
     usable = flags == ""
     require(usable.any(), f"has no usable row. The first is marked {flags[0]}.")
+    # A mistyped or cut-off label would count as a whole run.
+    runs = positions.number_positions(y[usable])
+    sizes = np.bincount(runs)[runs]
+    stray = np.zeros(len(table), bool)
+    stray[usable] = sizes < min(3, _STRAY_SHARE * np.median(sizes))
+    marks.add(flags, stray, "stray_position")
+    usable, runs = usable & ~stray, np.unique(runs[~stray[usable]], return_inverse=True)[1]
     x, y = (np.ascontiguousarray(part if usable.all() else part[usable]) for part in (x, y))
     require(np.abs(y).max() < _FARTHEST_MM, f"has a position of {np.abs(y).max():g}, which cannot be millimetres.")
-    runs = positions.number_positions(y)
     where = positions.centres(y, runs)
     require(len(where) > 1, f"has only one source position ({listed(where[0])} mm), and a model needs several.")
+    require(
+        np.ptp(y, axis=0).max() > _SHORTEST_SCAN_MM, f"its positions span {np.ptp(y):.3g}, which cannot be millimetres."
+    )
     dataset = Dataset(x, y, runs, where, names, targets, reference, usable, flags)
     if not usable.all():
         reasons = listed((f"{count} {reason}" for reason, count in dataset.left_out.items()), 12)
@@ -101,7 +111,7 @@ def _feature_names(
     table: pd.DataFrame, chosen: str | tuple[str, ...], channels: tuple[str, ...], reference: str | None
 ) -> tuple[str, ...]:
     if not isinstance(chosen, str):
-        names = tuple(features.canonical(name) for name in chosen)
+        names = tuple(name if name in table else features.canonical(name) for name in chosen)
         require(0 < len(names) <= _MOST_FEATURES, f"features must name from 1 to {_MOST_FEATURES} columns.")
         return names
     require(

@@ -1,6 +1,7 @@
 """`predict`: positions for tables or raw traces."""
 
 import itertools
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +26,8 @@ from cdms_jax.selection.physics import require_physical
 from cdms_jax.settings import plain
 from cdms_jax.studies.predictor import Predictor
 from cdms_jax.workflows.extract import as_inputs
+
+_log = logging.getLogger(__name__)
 
 
 def predict(predictor: Predictor, data: Any, settings: ExtractSettings) -> pd.DataFrame:
@@ -106,6 +109,11 @@ def _of_table(predictor: Predictor, chunks: Iterable[pd.DataFrame], theirs: dict
         (alike and not theirs.get("mixed_calibration")) or not features.uses_calibration(predictor.names),
         f"its amplitudes come from other templates than the model's. {again}",
     )
+    if "calibration" in ours and "calibration" not in theirs and features.uses_calibration(predictor.names):
+        _log.warning(
+            "This table has lost its record, "
+            "so it cannot be checked that its amplitudes come from the model's templates."
+        )
     chunks = iter(chunks)
     first = next(chunks)
     require_physical(first, predictor.reference)

@@ -115,6 +115,18 @@ def test_the_same_file_twice_is_refused_under_any_name(tmp_path):
         cdms.read_table([tmp_path / "a.csv", tmp_path / "copy.csv"])
 
 
+def test_the_same_events_in_two_formats_are_refused(tmp_path):
+    CLEAN.to_csv(tmp_path / "a.csv")
+    CLEAN.to_parquet(tmp_path / "a.parquet")
+    with pytest.raises(CdmsError, match="same events"):
+        cdms.read_table([tmp_path / "a.csv", tmp_path / "a.parquet"])
+
+
+def test_a_label_that_starts_with_a_hash_is_no_comment(tmp_path):
+    (tmp_path / "a.csv").write_text("name,y\n#1,0\n# moved the source\n#2,-4\n")
+    assert cdms.read_table(tmp_path / "a.csv")["name"].tolist() == ["#1", "#2"]
+
+
 def test_fuzzed_scan_dumps_give_a_table_or_a_clear_error(tmp_path):
     random, outcomes = np.random.default_rng(0), set()
     for _ in range(400):

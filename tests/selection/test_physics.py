@@ -72,6 +72,29 @@ def test_bad_rows_get_nan_and_a_flag(table, use):
     assert table.equals(before)
 
 
+def test_a_few_rows_in_microseconds_are_flagged(table, use):
+    table.loc[:29, times(table)] *= 1e6
+    assert use(table)["flags"].eq("impossible_time").tolist() == [True] * 30 + [False] * 750
+
+
+def test_other_columns_are_not_taken_for_pulses_or_positions(table, use, tmp_path):
+    expected = use(table)["y_pred"]
+    table = table.assign(
+        X=table.index + 1, tstart=1.7e9, preamp="ch1", peak_amp=3.0, PTamp=2.0, notes=[[1, "a"]] * len(table)
+    )
+    result = use(table)
+    assert result["y_pred"].equals(expected)
+    assert cdms.write_table(result, tmp_path / "out.csv") == len(table)
+
+
+def test_positions_that_cannot_be_right(table):
+    for factor in (1e-3, 1e3):
+        with pytest.raises(CdmsError, match="cannot be millimetres"):
+            cdms.train(table.assign(y=table["y"] * factor), model="ols")
+    table.loc[779, "y"] = -4.0
+    assert cdms.train(table, model="ols").metrics["rows_left_out"] == {"stray_position": 1}
+
+
 def test_a_missing_column_or_channel_is_named(table, use, ridge_run):
     with pytest.raises(CdmsError, match="lacks the column PCr40"):
         use(table.drop(columns="PCr40"))

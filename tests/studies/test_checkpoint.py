@@ -2,6 +2,7 @@ import json
 import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -54,6 +55,19 @@ def test_traces_that_do_not_fit_the_model_are_refused(ridge_run, traces):
     ):
         with pytest.raises(CdmsError, match=message):
             run.predict(raw, **options)
+
+
+def test_prediction_reuses_the_channel_map_of_training(simulated_file, tmp_path):
+    with h5py.File(simulated_file) as file:
+        np.savez(
+            tmp_path / "swapped.npz", traces=file["traces"][:][:, [0, 1, 3, 2, 4]], y=file["y"][:], channels="ABCDF"
+        )
+        np.savez(tmp_path / "other.npz", traces=file["traces"][:9], channels="FDCBA")
+    table = cdms.extract(tmp_path / "swapped.npz", channels="ABCDF", detector={"inputs": [0, 1, 3, 2, 4]})
+    run = cdms.train(table, model="ridge")
+    np.testing.assert_allclose(run.predict(tmp_path / "swapped.npz")["y_pred"], run.predictions["y_pred"], atol=1e-4)
+    with pytest.raises(CdmsError, match="not clear which"):
+        run.predict(tmp_path / "other.npz")
 
 
 def test_a_model_of_a_plain_table_takes_traces_for_times_but_not_for_amplitudes(table, traces):

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from cdms_jax.errors import CdmsError, require
-from cdms_jax.features import canonical, is_known
+from cdms_jax.features import canonical, is_known, is_number
 from cdms_jax.io.tables import scan_dump
 
 _SEPARATORS = (",", "\t", ";", " ")
@@ -54,7 +54,7 @@ def _fields(line: str, separator: str) -> list[str]:
 
 
 def _names(header: str, separator: str) -> list[str]:
-    return [canonical(name) for name in _fields(re.sub(r"^# *", "", header), separator)]
+    return _fields(re.sub(r"^# *", "", header), separator)
 
 
 def _find_header(head: list[str]) -> tuple[int, str]:
@@ -66,7 +66,7 @@ def _find_header(head: list[str]) -> tuple[int, str]:
         number, separator = choice
         names = _names(head[number], separator)
         fits = len(names) > 1 and any(abs(width - len(names)) <= 1 for width in widths[separator])
-        return fits, sum(map(is_known, names)), not _COMMENT.match(head[number])
+        return fits, sum(is_known(canonical(name)) for name in names), not _COMMENT.match(head[number])
 
     wordy = [number for number, line in enumerate(head) if number == 0 or _WORDY.search(line)]
     return max(itertools.product(wordy, _SEPARATORS), key=merit)
@@ -74,14 +74,25 @@ def _find_header(head: list[str]) -> tuple[int, str]:
 
 def _parse(header: str, lines: Iterable[str], separator: str) -> Iterator[pa.Table]:
     names = _names(header, separator)
-    rows: Iterator[str] = (line for line in lines if not _COMMENT.match(line) and line != header)
+    may_start_with_hash = (
+        bool(names[0].strip())
+        and not is_number(first_name := canonical(names[0]))
+        and first_name not in ("event", "Row")
+    )
+
+    def is_comment(line: str) -> bool:
+        return bool(_COMMENT.match(line)) and not (may_start_with_hash and len(_fields(line, separator)) == len(names))
+
+    rows: Iterator[str] = (line for line in lines if line != header and not is_comment(line))
     if separator == " ":
         rows = (" ".join(line.split()) + "\n" for line in rows)
     first = list(itertools.islice(rows, 1))
     require(first, "has a header and no rows.")
     fields = _fields(first[0], separator)
-    if len(fields) == len(names) + 1:  # rows that end in a separator, or R's row names
-        names = ["", *names] if fields[-1].strip() else [*names, ""]
+    if len(fields) == len(names) + 1 and not fields[-1].strip():
+        names = [*names, ""]
+    elif len(fields) == len(names) + 1 and fields[0].strip() in ("0", "1"):  # R's row numbers have no header
+        names = ["", *names]
     keys = [str(index) for index in range(len(names))]
     reading = pyarrow.csv.ReadOptions(column_names=keys, block_size=2**22)
     converting = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string()), check_utf8=False)

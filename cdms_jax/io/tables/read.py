@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cdms_jax.errors import CdmsError, blame, listed, require
-from cdms_jax.features import canonical, is_number, is_time
+from cdms_jax.features import canonical_names, is_number, is_time
 from cdms_jax.io import record
 from cdms_jax.io.paths import PathLike, as_paths, require_distinct, require_file
 from cdms_jax.io.root_tree import open_tree
@@ -50,13 +50,22 @@ def read_table(paths: PathLike | Iterable[PathLike], *, time_unit: str = "s", tr
     files, settings = as_paths(paths), TableSettings(time_unit, tree)
     require(files, "No table was given.")
     require_distinct(files)
-    parts = [(path, list(read_chunks(path, settings))) for path in files]
-    for path, chunks in parts[1:]:
-        differing = sorted(filter(is_number, set(chunks[0]) ^ set(parts[0][1][0])))
+    parts = [(path, _without_row_numbers(pd.concat(read_chunks(path, settings), ignore_index=True))) for path in files]
+    first_rows: dict[tuple, Path] = {}
+    for path, part in parts:
+        pulses = part[sorted(filter(is_time, part))].iloc[:3].to_numpy(np.float32)
+        twin = (
+            first_rows.setdefault((len(part), pulses.tobytes()), path)
+            if pulses.any() and np.isfinite(pulses).any()
+            else path
+        )
+        require(twin is path, f"{path}: holds the same events as {twin}, which would count twice. Give them once.")
+    for path, part in parts[1:]:
+        differing = sorted(filter(is_number, set(part) ^ set(parts[0][1])))
         require(not differing, f"{path}: and {files[0]} do not both have the columns {listed(differing)}.")
-    table = pd.concat([chunk for _, chunks in parts for chunk in chunks], ignore_index=True)
+    table = pd.concat([part for _, part in parts], ignore_index=True)
     if len(files) > 1 and "file" not in table:
-        table["file"] = np.repeat([str(path) for path in files], [sum(map(len, chunks)) for _, chunks in parts])
+        table["file"] = np.repeat([str(path) for path in files], [len(part) for _, part in parts])
     for name in table.columns.difference(["flags", "cuts", "file"]):
         if pd.api.types.is_string_dtype(table[name]):
             table[name] = _as_numbers_if_all_are(table[name])
@@ -94,11 +103,11 @@ def is_parquet(path: Path) -> bool:
 def tidy_frame(table: pd.DataFrame) -> pd.DataFrame:
     """A caller's DataFrame, in the form that `read_table` gives. The original is not changed."""
     require(isinstance(table, pd.DataFrame), f"The table must be a DataFrame, not {type(table).__name__}.")
-    table = table.set_axis(_distinct([canonical(name) for name in table.columns]), axis=1)
+    table = table.set_axis(_distinct(canonical_names(table.columns)), axis=1)
     for name in filter(is_number, table.columns):
-        if table[name].dtype != np.float64 or (table[name].to_numpy() == _MISSING_MARK).any():
+        if table[name].dtype != np.float64 or _is_marked(table[name].to_numpy()).any():
             table[name] = numbers_in(table[name])
-    return table
+    return _without_row_numbers(table)
 
 
 def numbers_in(column: pd.Series) -> np.ndarray:
@@ -130,7 +139,7 @@ def _raw_chunks(path: Path, settings: TableSettings) -> Iterator[pa.Table]:
 
 def _tidy(chunk: pa.Table, seconds: float) -> pd.DataFrame:
     require(chunk.num_columns <= _MOST_COLUMNS, f"has {chunk.num_columns} columns; the limit is {_MOST_COLUMNS}.")
-    names = [canonical(name) for name in chunk.column_names]
+    names = canonical_names(chunk.column_names)
     unnamed = [bool(re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", name)) for name in names]
     _distinct([name for name, skip in zip(names, unnamed, strict=True) if not skip])
     columns = {}
@@ -163,8 +172,21 @@ def _numbers(name: str, values: pa.ChunkedArray) -> np.ndarray:
             found = re.search(r"'.{0,40}?'", str(error))
             raise CdmsError(f"the column {name} holds {found[0] if found else 'text'}, which is no number.") from error
     result = numbers.to_numpy()
-    marked = result == _MISSING_MARK
+    marked = _is_marked(result)
     return np.where(marked, np.nan, result) if marked.any() else result
+
+
+def _is_marked(values: np.ndarray) -> np.ndarray:
+    """Saved with few digits, the mark becomes −1e6."""
+    return (values == _MISSING_MARK) | (values == -1e6)
+
+
+def _without_row_numbers(table: pd.DataFrame) -> pd.DataFrame:
+    """R calls an unnamed index X, which is not the coordinate."""
+    counts = (
+        "x" in table and len(table) > 20 and table["x"].iloc[0] in (0, 1) and (table["x"].diff().iloc[1:] == 1).all()
+    )
+    return table.drop(columns="x") if counts else table
 
 
 def _as_numbers_if_all_are(column: pd.Series) -> pd.Series:

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
@@ -39,7 +40,7 @@ def write_table(table: pd.DataFrame | Iterable[pd.DataFrame], path: PathLike, *,
         sizes, types, rows, text = [], dict[str, pa.DataType](), 0, None
         for piece in [table] if isinstance(table, pd.DataFrame) else table:
             text, rows = piece.attrs.get(record.KEY), rows + len(piece)
-            arrow = pa.table({str(name): pa.array(column) for name, column in piece.items()})
+            arrow = pa.table({str(name): _as_arrow(column) for name, column in piece.items()})
             types |= {field.name: _common(types.get(field.name, field.type), field.type) for field in arrow.schema}
             start = spool.tell()
             with pa.ipc.new_stream(spool, arrow.schema) as stream:
@@ -58,6 +59,14 @@ def write_table(table: pd.DataFrame | Iterable[pd.DataFrame], path: PathLike, *,
         else:
             record.sidecar(path).unlink(missing_ok=True)  # it would describe the table that this one replaces
     return rows
+
+
+def _as_arrow(column: pd.Series) -> pa.Array:
+    """Lists and mixed values are written as text."""
+    with suppress(pa.ArrowException):
+        if not pa.types.is_nested((values := pa.array(column)).type):
+            return values
+    return pa.array(column.map(str))
 
 
 def _common(one: pa.DataType, other: pa.DataType) -> pa.DataType:

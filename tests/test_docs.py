@@ -1,0 +1,83 @@
+"""The docs' examples, run as written. Only seeds and epochs are cut down."""
+
+import gzip
+import re
+import shlex
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+
+import cdms_jax as cdms
+from cdms_jax.cli.usage import COMMANDS
+from tests import samples
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+def run_page(cli, page):
+    """Launchers have their own tests, so their commands are passed over."""
+    lines = [
+        line
+        for block in blocks(page, "sh")
+        for line in block.splitlines()
+        if line.startswith("cdms ") and "launcher" not in line
+    ]
+    assert lines
+    for line in lines:
+        words = [
+            found for word in shlex.split(line)[1:] for found in (sorted(Path().glob(word)) if "*" in word else [word])
+        ]
+        cli(*words, *(["seeds=2", "trainer.epochs=2"] if page == "sweeps.md" and words[0] == "train" else []))
+
+
+def test_from_raw_files_to_predictions(cli):
+    positions = np.linspace(-42, 0, 7)
+    truth = cdms.simulate(
+        "all.h5",
+        detector={"channels": list("ACDF")},
+        positions_mm=[*positions, -17],
+        events_per_position=80,
+        faults={"background": 0.1},
+    )
+    with h5py.File("all.h5") as file:
+        for number, name in enumerate([*(f"raw/run{number}" for number in range(7)), "new/run9"]):
+            Path(name).parent.mkdir(exist_ok=True)
+            Path(f"{name}.mid.gz").write_bytes(
+                gzip.compress(samples.revc_file(file["traces"][80 * number : 80 * number + 80]), 1)
+            )
+    rows = [f"run{number}.mid.gz,{positions[number]},2024-04-18 0{number}:00\n" for number in range(2, 7)]
+    Path("positions.csv").write_text(blocks("your-data.md", "text")[0] + "".join(rows))
+    run_page(cli, "your-data.md")
+    predicted = pd.read_csv("predicted.csv")[~truth["background"].to_numpy()[-80:]]
+    assert abs(predicted["y_pred"].median() + 17) < 2.5 * predicted["y_sigma"].median() < 10
+
+
+@pytest.mark.parametrize("page", ["features.md", "method.md", "models.md", "sweeps.md"])
+def test_commands(cli, table, data, page):
+    cdms.write_table(table, "clean.parquet")
+    run_page(cli, page)
+    assert any(Path("runs").rglob("report.html"))
+
+
+def test_python_examples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for block in blocks("python.md", "python"):
+        exec(block, names)
+    assert names["predicted"]["y_pred"].abs().max() < 5
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_commands_exist(page):
+    text = page.read_text(encoding="utf-8")
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / target).exists(), target
+    assert set(re.findall(r"(?:^|`)cdms ([a-z]+)", text, re.MULTILINE)) <= set(COMMANDS)
