@@ -119,7 +119,8 @@ for model, seeds in {jobs}.items():
     )
     four = cdms.read_table(tmp_path / "four.parquet")
     assert four["flags"].tolist() == table["flags"].tolist()
-    np.testing.assert_allclose(four.filter(regex="^P"), table.filter(regex="^P"), rtol=1e-5, atol=1e-11)
+    for columns, tolerance in (("^P(?!.chi2)", 1e-5), ("chi2", 1e-3)):  # χ² is a difference of two large float32 sums
+        np.testing.assert_allclose(four.filter(regex=columns), table.filter(regex=columns), rtol=tolerance, atol=1e-11)
     for model, seeds in jobs.items():
         one = cdms.train(table, model=model, seeds=seeds, **QUICK).predictions
         np.testing.assert_allclose(cdms.read_table(tmp_path / f"{model}.parquet")["y_pred"], one["y_pred"], atol=1e-4)

@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from cdms_jax.errors import CdmsError, blame, require
+from cdms_jax.io.paths import checksum
 from cdms_jax.models import build_model, model_settings
 from cdms_jax.studies.predictor import Novelty, Predictor
 
@@ -38,20 +38,18 @@ def save(folder: Path, predictor: Predictor, history: dict[str, np.ndarray]) -> 
         except ValueError as error:  # TensorStore's form of a full disk
             raise OSError(f"no room in {scratch.parents[1]}") from error
         shutil.copytree(scratch, folder / _ARRAYS)
-    description["sha256"] = _digest(description, arrays)
+    description["sha256"] = _digest(description, folder)
     (folder / _DESCRIPTION).write_text(json.dumps(description, indent=1), encoding="utf-8")
 
 
 def load(folder: Path) -> tuple[Predictor, dict[str, np.ndarray]]:
     description = read_description(folder)
-    damaged = CdmsError(f"{folder}: its model is damaged or incomplete. Copy the run folder again, or train again.")
-    with _checkpointer() as (checkpointer, scratch):
-        try:
-            arrays = checkpointer.restore(shutil.copytree(folder / _ARRAYS, scratch, symlinks=True))
-        except Exception as error:  # Orbax has no error type of its own
-            raise damaged from error
-    if description.pop("sha256", None) != _digest(description, arrays):
-        raise damaged
+    require(
+        description.pop("sha256", None) == _digest(description, folder),
+        f"{folder}: its model is damaged or incomplete. Copy the run folder again, or train again.",
+    )
+    with blame(folder, OSError, ValueError), _checkpointer() as (checkpointer, scratch):
+        arrays = checkpointer.restore(shutil.copytree(folder / _ARRAYS, scratch))
     with blame(folder, KeyError, TypeError):
         predictor = Predictor(
             build_model(description["model"]),
@@ -103,8 +101,8 @@ def _checkpointer() -> Iterator[tuple[Any, Path]]:
         logging.root.removeHandler(stand_in)
 
 
-def _digest(description: dict[str, Any], arrays: Any) -> str:
-    digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
-    for leaf in jax.tree.leaves(arrays):
-        digest.update(np.ascontiguousarray(leaf).tobytes())
-    return digest.hexdigest()
+def _digest(description: dict[str, Any], folder: Path) -> str:
+    """Of the description and the checkpoint's files, but for Orbax's own note and any that a file browser adds."""
+    files = [path for path in (folder / _ARRAYS).rglob("[!.]*") if path.is_file() and path.suffix != ".txt"]
+    sums = {path.relative_to(folder).as_posix(): checksum(path) for path in files}
+    return hashlib.sha256(json.dumps([description, sums], sort_keys=True).encode()).hexdigest()

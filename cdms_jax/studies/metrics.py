@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cdms_jax import features
 from cdms_jax.selection.positions import TOLERANCE_MM
 from cdms_jax.studies import splits
 from cdms_jax.studies.dataset import Dataset
@@ -67,7 +68,8 @@ def predictions_of(table: pd.DataFrame, dataset: Dataset, outcome: Outcome) -> p
         spread_out(outcome.sigma, np.nan),
         spread_out(outcome.unusual, False),
     )
-    return prediction_table(table.assign(**extra), dataset.targets, *estimates, dataset.usable, dataset.flags.copy())
+    labels = table[[name for name in table if not features.parse(name)]].copy()
+    return prediction_table(labels.assign(**extra), dataset.targets, *estimates, dataset.usable, dataset.flags.copy())
 
 
 def as_json(value: Any) -> Any:
