@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from cdms_jax.detector import reference_channel
+from cdms_jax.errors import listed
 
 RISING_PERCENT = (10, 20, 30, 40, 50, 60, 70, 80, 90, 95)
 FALLING_PERCENT = (95, 90, 80, 40, 20)
@@ -92,3 +93,12 @@ def feature_names(feature_set: str, channels: tuple[str, ...], reference: str | 
 
 def uses_calibration(names: Iterable[str]) -> bool:
     return any(parsed[1] in FIT_QUANTITIES for name in names if (parsed := parse(name)))
+
+
+def reasons_in(marks: Iterable[str]) -> Counter[str]:
+    """How many rows have each reason, whatever their channels."""
+    return Counter(mark.partition(":")[0] for text in marks if text for mark in text.split("|"))
+
+
+def tally(reasons: Counter[str]) -> str:
+    return listed((f"{count} {reason}" for reason, count in reasons.most_common()), 12) or "none"

@@ -16,6 +16,7 @@ from cdms_jax.extraction import measuring
 from cdms_jax.extraction.columns import pulse_columns
 from cdms_jax.extraction.sampling import calibration_from
 from cdms_jax.extraction.source import Expected, ExtractSettings, Input, open_source
+from cdms_jax.features import reasons_in, tally
 from cdms_jax.io import record
 from cdms_jax.io.journal import Journal, digest
 from cdms_jax.io.paths import identity, require_distinct
@@ -77,14 +78,14 @@ class Extraction:
             }
             head |= own | {name: value for name, value in labels.items() if name != "time" or name not in own}
             pulses = pulse_columns(part.measured, source, live)
-            reasons.update(flag.partition(":")[0] for text in pulses["flags"] if text for flag in text.split("|"))
+            reasons += reasons_in(pulses["flags"])
             events += len(part.labels)
             yield pd.DataFrame(head | pulses)
         _log.info(
             "%s: %d events; flagged: %s.",
             Path(source.name).name,
             events,
-            listed((f"{n} {name}" for name, n in reasons.most_common()), 12) or "none",
+            tally(reasons),
         )
         if 2 * (reasons["off_trigger"] + reasons["early_pulse"]) > events:
             _log.warning(

@@ -1,5 +1,6 @@
 """The page of one trained model."""
 
+from collections import Counter
 from typing import Any, Protocol
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 import yaml
 
 from cdms_jax.errors import listed
+from cdms_jax.features import tally
 from cdms_jax.report import plots
 from cdms_jax.report.cells import rmse_table
 from cdms_jax.report.formulas import pareto_front, sinh_text
@@ -54,7 +56,7 @@ def what_it_saw(run: Trained) -> str:
             "; the held-out figures come from fits that did not." if held else "."
         )
     if left_out := metrics["rows_left_out"]:
-        text += f" Rows left out: {listed((f'{count} {reason}' for reason, count in left_out.items()), 12)}."
+        text += f" Rows left out: {tally(Counter(left_out))}."
     return text + (
         f" Diverged and left out: seed {listed(metrics['diverged_seeds'])}." if metrics["diverged_seeds"] else ""
     )

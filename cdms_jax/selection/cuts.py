@@ -25,7 +25,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class SelectSettings:
-    """A limit of None turns its cut off. Sigmas are robust, and taken over a position's events in the lines."""
+    """A limit of None turns its cut off. Sigmas are robust, and taken over a run's events in the lines."""
 
     correct_gain: bool = True
     integral_sigmas: float | None = 4.5  # of the integral amplitude over the template's
@@ -56,21 +56,14 @@ def select_events(table: pd.DataFrame, settings: SelectSettings) -> Selection:
     found = stored.quantities(table, channels, reference)
     require(found, "has neither the amplitudes nor the times that the cuts need.")
     good = marks.row_flags(table, np.hstack(list(found.values())), reference) == ""
-    points = table[[name for name in TARGETS if name in table]].to_numpy()
-    good &= np.isfinite(points).all(axis=1)
-    runs = np.full(len(table), -1)
-    runs[good] = number_positions(points[good])
-    if pd.api.types.is_numeric_dtype(table.get("time")) and good.any():
-        runs[good] = visits(table["time"].to_numpy(float)[good], runs[good])
+    points = table[[name for name in TARGETS if name in table]].to_numpy(float)
+    runs = _runs(table, points, good & np.isfinite(points).all(axis=1))
     groups = [np.flatnonzero(runs == run) for run in range(runs.max() + 1)]
     notes, gains = [], None
 
     if "energy" in found:
-        table = (
-            stored.corrected(table, channels, np.ones((len(table), len(channels))))
-            if column(channels[0], "gain") in table
-            else table
-        )
+        if column(channels[0], "gain") in table:  # start again from the measured amplitudes
+            table = stored.corrected(table, channels, np.ones((len(table), len(channels))))
         if settings.correct_gain and (gains := _drift(table, channels, reference, runs, groups, settings)):
             table = stored.corrected(table, channels, gains.at(table["time"].to_numpy(float)))
         elif settings.correct_gain:
@@ -128,6 +121,15 @@ def cut_flow(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({"step": list(steps), "marked": marked, "left": left, "left (%)": 100 * left / len(table)})
 
 
+def _runs(table: pd.DataFrame, points: np.ndarray, good: np.ndarray) -> np.ndarray:
+    """A number for each stay of the source at one position; −1 for a bad row."""
+    runs = np.full(len(table), -1)
+    runs[good] = number_positions(points[good])
+    if pd.api.types.is_numeric_dtype(table.get("time")) and good.any():
+        runs[good] = visits(table["time"].to_numpy(float)[good], runs[good])
+    return runs
+
+
 def _scales(total: np.ndarray, groups: list[np.ndarray], lines_kev: tuple[float, ...], window: float) -> np.ndarray:
     scale = np.full(len(total), np.nan)
     for rows in groups:
@@ -165,7 +167,7 @@ def _drift(
 def _pulls(
     values: np.ndarray, groups: list[np.ndarray], core: np.ndarray, limit: float, *, one_sided: bool = False
 ) -> tuple[np.ndarray, list]:
-    """Each row's largest deviation from its position's usual values, in sigmas; and the widest limits."""
+    """Each row's largest deviation from its run's usual values, in sigmas; and the widest limits."""
     pulls, limits = np.full(len(values), np.nan), []
     for rows in groups:
         if core[rows].sum() < _FEWEST_EVENTS:

@@ -21,7 +21,8 @@ def in_chunks(
     kernel: Callable[[Any, Any], T], shared: Any, x: Float[np.ndarray, "event feature"]
 ) -> Iterator[tuple[slice, T]]:
     """A float64 kernel's results for each stretch of events."""
-    size, resident = runtime.batch_size(2**16, cpu=1024, most=2**16), runtime.to_device(shared)
+    size = runtime.batch_size(2**16, cpu=1024, most=2**13 if len(x) <= 2**13 else 2**16)
+    resident = runtime.to_device(shared)
 
     def run(start: int) -> tuple[slice, T]:
         some = x[start : start + size]

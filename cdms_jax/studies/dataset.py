@@ -39,8 +39,9 @@ class Dataset:
     flags: np.ndarray  # why each of the table's rows is left out
 
     @property
-    def left_out(self) -> dict[str, int]:
-        return dict(Counter(text.split("|")[0].split(":")[0] for text in self.flags[~self.usable]).most_common())
+    def left_out(self) -> Counter[str]:
+        """Each row counts under its first reason."""
+        return features.reasons_in(text.partition("|")[0] for text in self.flags[~self.usable])
 
 
 def prepare(table: pd.DataFrame, chosen: str | tuple[str, ...], target: tuple[str, ...] | None = None) -> Dataset:
@@ -83,8 +84,7 @@ def prepare(table: pd.DataFrame, chosen: str | tuple[str, ...], target: tuple[st
     )
     dataset = Dataset(x, y, runs, where, names, targets, reference, usable, flags)
     if not usable.all():
-        reasons = listed((f"{count} {reason}" for reason, count in dataset.left_out.items()), 12)
-        _log.warning("%d of %d rows are left out: %s.", (~usable).sum(), len(usable), reasons)
+        _log.warning("%d of %d rows are left out: %s.", (~usable).sum(), len(usable), features.tally(dataset.left_out))
     return dataset
 
 

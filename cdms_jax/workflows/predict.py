@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -58,7 +59,7 @@ def _pieces(
 ) -> Iterator[pd.DataFrame]:
     require_distinct([item for item in inputs if isinstance(item, Path)])
     for item in inputs:
-        name, rows = str(item) if isinstance(item, Path) else "traces", 0
+        name, rows, reasons = str(item) if isinstance(item, Path) else "traces", 0, Counter[str]()
         with blame(name), progress.task(f"Predicting {name[-40:]}", None) as advance:
             if isinstance(item, Path) and not _is_traces(item, settings, reading):
                 results = _of_table(predictor, read_chunks(item, reading), read_record(item))
@@ -72,8 +73,10 @@ def _pieces(
                 if len(inputs) > 1 and "file" not in result:
                     result.insert(0, "file", name)
                 rows += len(result)
+                reasons += features.reasons_in(result["flags"][result["flags"] != ""])
                 advance(len(result))
                 yield result
+        _log.info("%s: %d predictions; flagged: %s.", Path(name).name, rows, features.tally(reasons))
 
 
 def _is_traces(path: Path, settings: ExtractSettings, reading: TableSettings) -> bool:

@@ -27,6 +27,12 @@ def write_hdf5(path, dataset="traces"):
         file.attrs.update(sample_rate=625e3, channels=np.array(list("FCDA"), "S"), pretrigger_samples=490)
 
 
+def write_contiguous(path):
+    with h5py.File(path, "w", userblock_size=512) as file:
+        file["before"] = np.arange(77, dtype=np.uint8)
+        file["traces"] = RAW.astype(">u2")
+
+
 def write_root(path, branches):
     with uproot.recreate(path) as file:
         file.mktree("events", {name: np.dtype((one.dtype, one.shape[1:])) for name, one in branches.items()}).extend(
@@ -40,6 +46,7 @@ WRITERS = {
     "a.npz": lambda path: np.savez_compressed(path, traces=RAW, y=Y),
     "fortran.npz": lambda path: np.savez(path, traces=np.asfortranarray(RAW)),
     "a.H5": write_hdf5,
+    "contiguous.h5": write_contiguous,
     "c.mid": lambda path: path.write_bytes(samples.revc_file(RAW)),
     "d.mid.gz": lambda path: path.write_bytes(gzip.compress(samples.revd_file(RAW))),
     "one.root": lambda path: write_root(path, {"traces": RAW, "y": Y}),
@@ -69,6 +76,15 @@ def test_what_a_file_states_is_read(tmp_path):
     for stated in (traces.stated, read(tmp_path / "a.npz")[0].stated):
         assert (stated.channels, stated.sample_rate_hz, stated.pretrigger_samples) == (tuple("FCDA"), 625e3, 490)
     np.testing.assert_array_equal(np.concatenate([batch.columns["y"] for batch in batches]), Y)
+
+
+def test_a_time_axis_and_odd_channel_names_are_no_obstacle(tmp_path):
+    np.savez(tmp_path / "a.npz", traces=RAW, time=np.arange(2048) * 0.8e-6, channels=["PA", "PBS1", "ch-3", "Pad"])
+    traces, _, batches = read(tmp_path / "a.npz")
+    assert (traces.stated.channels, batches[0].columns) == (("A", "BS1", "CH_3", "PAD"), {})
+    np.savez(tmp_path / "b.npz", traces=RAW, y=Y[:-1])
+    with pytest.raises(CdmsError, match="y must hold one number for each of the 10 events"):
+        read(tmp_path / "b.npz")
 
 
 def test_real_revc_records_are_exactly_the_hdf5_traces(data):

@@ -1,5 +1,6 @@
 """What every trace reader provides."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -98,16 +99,15 @@ def from_array(
     """Traces from anything with a shape and a dtype that can be sliced along its first axis."""
     shape: tuple[int, ...] = array.shape or ()
     require(len(shape) == 3, f"the traces have shape {shape}, but must have three axes: (events, channels, samples).")
-    for name, values in columns.items():
-        require(
-            values.shape in ((), (1,), shape[:1], (shape[0], 1)) and values.dtype.kind in "iuf",
-            f"{name} must hold one number for each of the {shape[0]} events, not {values.shape} of {values.dtype}.",
-        )
+    # An array called time or x may as well be the samples' axis, and is then none of our business.
+    per_event = ((), (1,), shape[:1], (shape[0], 1))
+    fitting = {name: one for name, one in columns.items() if one.shape in per_event and one.dtype.kind in "iuf"}
+    require("y" in fitting or "y" not in columns, f"y must hold one number for each of the {shape[0]} events.")
 
     def load(start: int, stop: int) -> Batch:
         labels = {
             name: np.broadcast_to(np.ravel(values[start:stop] if values.size > 1 else values), stop - start)
-            for name, values in columns.items()
+            for name, values in fitting.items()
         }
         return Batch(np.asarray(array[start:stop]), labels)
 
@@ -132,7 +132,8 @@ def stated_detector(attributes: Mapping[str, Any]) -> Detector:
         if len(names) == 1:  # "A,B,C" or "ABC"
             names = names[0].replace(",", " ").split()
             names = list(names[0]) if len(names) == 1 and names[0].isalpha() else names
-        values["channels"] = names
+        # Channels are often called PAS1 and so on, and columns add that P themselves.
+        values["channels"] = [re.sub(r"^P(?=[A-F](S[12])?$)", "", re.sub(r"\W", "_", name.strip())) for name in names]
     for key, setting in (("sample_rate", "sample_rate_hz"), ("pretrigger_samples", "pretrigger_samples")):
         if key in attributes:
             distinct = np.unique(attributes[key])

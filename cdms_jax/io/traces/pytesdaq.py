@@ -17,6 +17,11 @@ def read(file: h5py.File) -> Traces:
     group = file[GROUP]
     numbers = sorted(int(match[1]) for name in group if (match := re.fullmatch(r"event_(\d+)", name)))
     require(numbers, "holds no events.")
+    # HDF5 would keep every event's header, at many times its stored size. This leaves room for their names.
+    cache = file.id.get_mdc_config()
+    cache.set_initial_size = True
+    cache.initial_size = cache.min_size = cache.max_size = min(2**20 + 32 * len(numbers), 2**27)
+    file.id.set_mdc_config(cache)
     first = group[f"event_{numbers[0]}"]
     require(first.ndim == 2, f"its events have shape {first.shape}, not (channels, samples).")
     inputs = np.ravel(group.attrs.get("adc_channel_indices", np.arange(first.shape[0])))
@@ -57,8 +62,7 @@ def read(file: h5py.File) -> Traces:
 def _channel_name(group: h5py.Group, index: int) -> str:
     for entry in map(as_text, np.ravel(group.attrs.get(f"connection{index}", []))):
         if entry.startswith("detector:"):
-            # Channels are often called PAS1 and so on, and columns add that P themselves.
-            return re.sub(r"^P(?=[A-F](S[12])?$)", "", re.sub(r"\W", "_", entry.removeprefix("detector:").strip()))
+            return entry.removeprefix("detector:")
     return f"CH{index}"
 
 

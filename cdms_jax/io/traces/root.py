@@ -32,7 +32,7 @@ def open_root(path: Path, settings: ReadSettings) -> Iterator[Traces]:
         constants = [name for name in ("sample_rate", "pretrigger_samples") if name in scalars]
         attributes = dict(tree.arrays(constants, entry_stop=1, library="np")) if constants else {}
         if len(names) > 1:
-            attributes["channels"] = [name.removeprefix("P") or name for name in names]
+            attributes["channels"] = list(names)
         events, samples = tree.num_entries, kind.shape[-1]
         channels = len(names) if len(kind.shape) == 1 else kind.shape[0]
         held: list = [0, 0, {}]
