@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from cdms_jax.errors import CdmsError, blame, require
@@ -34,8 +35,11 @@ def save(folder: Path, predictor: Predictor, history: dict[str, np.ndarray]) -> 
     }
     with _checkpointer() as (checkpointer, scratch):
         try:
+            # The room is tried first, as Orbax's other writes print tracebacks when one of them fails.
+            scratch.write_bytes(bytes(2**16 + sum(leaf.nbytes for leaf in jax.tree.leaves(arrays))))
+            scratch.unlink()
             checkpointer.save(scratch, arrays)
-        except ValueError as error:  # TensorStore's form of a full disk
+        except (OSError, ValueError) as error:  # the second is TensorStore's form of a full disk
             raise OSError(f"no room in {scratch.parents[1]}") from error
         shutil.copytree(scratch, folder / _ARRAYS)
     description["sha256"] = _digest(description, folder)
