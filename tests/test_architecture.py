@@ -7,13 +7,15 @@ import cdms_jax
 
 PACKAGE = Path(cdms_jax.__file__).parent
 # A layer imports only from those before it.
-LAYERS = ["version", "errors", "settings", "progress", "detector", "features", "io", "runtime", "pulses", "extraction"]
-LAYERS += ["simulation", "selection", "models", "studies", "report", "workflows", "cli", "__init__", "__main__"]
+LAYERS = ["version", "errors", "settings", "progress", "detector", "features", "flags"]
+LAYERS += ["io", "runtime", "pulses", "extraction"]
+LAYERS += ["simulation", "table", "selection", "models", "inference", "evaluation", "report", "paper"]
+LAYERS += ["workflows", "cli", "__init__", "__main__"]
 ONLY_IN = {
     "hydra": {"cli"},
     "omegaconf": {"cli"},
     "rich": {"cli"},
-    "matplotlib": {"report"},
+    "matplotlib": {"report", "paper"},
     "pickle": set(),
     "dspeed": set(),
     "qetpy": set(),
@@ -21,7 +23,7 @@ ONLY_IN = {
 NEVER_IN = {
     "jax": {"io", "selection", "report"},
     "pandas": {"pulses", "models"},
-    "cdms_jax.simulation": {"selection", "models", "studies", "report"},
+    "cdms_jax.simulation": {"selection", "table", "models", "evaluation", "inference", "report"},
 }
 
 

@@ -39,11 +39,11 @@ def _defaults(command: str) -> dict[str, Any]:
 
         return plain(SelectSettings()) | table
     if command == "train":
-        from cdms_jax.studies.training import TrainSettings
+        from cdms_jax.evaluation.settings import TrainSettings
 
         return plain(TrainSettings()) | table
     if command == "reproduce":
-        from cdms_jax.studies.paper.settings import StudySettings
+        from cdms_jax.paper.settings import StudySettings
 
         return plain(StudySettings()) | table
     return {}

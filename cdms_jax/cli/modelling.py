@@ -12,12 +12,12 @@ from cdms_jax.cli import console, overrides
 from cdms_jax.cli.folders import RUNS, output_folder
 from cdms_jax.cli.preparing import table_settings
 from cdms_jax.errors import CdmsError, require
+from cdms_jax.evaluation.ranking import SCORES, Ranking
+from cdms_jax.evaluation.settings import TrainSettings
 from cdms_jax.io.journal import journal_for
 from cdms_jax.io.output import new_folder
 from cdms_jax.models import DEFAULT
 from cdms_jax.report.cells import rmse_table
-from cdms_jax.studies.ranking import SCORES, Ranking
-from cdms_jax.studies.training import TrainSettings
 from cdms_jax.workflows import sweep
 from cdms_jax.workflows.run import MARKER
 from cdms_jax.workflows.train import job_of, open_scan, train_on

@@ -20,7 +20,7 @@ def demo(arguments: Namespace) -> None:
 
 
 def reproduce(arguments: Namespace) -> None:
-    from cdms_jax.studies.paper.settings import StudySettings
+    from cdms_jax.paper.settings import StudySettings
     from cdms_jax.workflows.reproduce import MARKER, study_of
     from cdms_jax.workflows.train import open_scan
 

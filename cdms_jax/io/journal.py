@@ -7,6 +7,7 @@ import time
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -62,6 +63,23 @@ class Notebook(Journal):
 
     def get(self, name: str, default: T) -> T:
         return self._entries.get(name, default)
+
+
+_current: ContextVar[Journal | None] = ContextVar("journal", default=None)
+
+
+def current_journal() -> Journal | None:
+    """Where slow work in this thread may keep its progress."""
+    return _current.get()
+
+
+@contextmanager
+def keeping(journal: Journal | None) -> Iterator[None]:
+    token = _current.set(journal)
+    try:
+        yield
+    finally:
+        _current.reset(token)
 
 
 @contextmanager

@@ -13,14 +13,14 @@ DEFAULT = "blend"
 # They load on demand, so that a linear model does not wait for Flax.
 KINDS = {
     "blend": ("blend", "Blend"),
-    "ols": ("ridge", "Ols"),
-    "ridge": ("ridge", "Ridge"),
-    "lasso": ("lasso", "Lasso"),
-    "pruned": ("pruned", "Pruned"),
+    "ols": ("linear.ridge", "Ols"),
+    "ridge": ("linear.ridge", "Ridge"),
+    "lasso": ("linear.lasso", "Lasso"),
+    "pruned": ("linear.pruned", "Pruned"),
     "sinh": ("sinh", "Sinh"),
-    "mlp": ("mlp", "Mlp"),
-    "conv_gru": ("conv_gru", "ConvGru"),
-    "symbolic": ("symbolic", "Symbolic"),
+    "mlp": ("networks.mlp", "Mlp"),
+    "conv_gru": ("networks.conv_gru", "ConvGru"),
+    "symbolic": ("symbolic.search", "Symbolic"),
 }
 
 
@@ -36,4 +36,4 @@ def build_model(settings: Mapping[str, Any]) -> "Model":
 
 
 def model_settings(model: "Model") -> dict[str, Any]:
-    return {"kind": model.kind, **plain(model)}
+    return {"kind": model.kind, **{name: value for name, value in plain(model).items() if name != "trainer"}}

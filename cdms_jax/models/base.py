@@ -7,24 +7,10 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from jaxtyping import Array, Float
 
-from cdms_jax.io.journal import Journal
 from cdms_jax.models.data import TrainingData
-from cdms_jax.settings import require_positive
+from cdms_jax.models.exhibits import Exhibit
 
 Params = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Trainer:
-    """How networks are trained. Other models ignore it."""
-
-    epochs: int = 500
-    batch_size: int = 128
-    learning_rate: float = 1e-3
-    patience: int | None = None  # stop after so many epochs with no better validation error
-
-    def __post_init__(self) -> None:
-        require_positive(self, "trainer.", *vars(self))
 
 
 @dataclass(frozen=True)
@@ -54,9 +40,13 @@ class Model(abc.ABC):
         """This model without the settings that only fitting uses, so that a sweep over them compiles once."""
         return self
 
+    def describe(self, fit: Fit, names: tuple[str, ...], targets: tuple[str, ...]) -> list[Exhibit]:
+        """What the report shows of the fitted seeds."""
+        return []
+
     @abc.abstractmethod
-    def fit(self, data: TrainingData, trainer: Trainer, journal: Journal | None = None) -> Fit:
-        """Fit every split. A slow model keeps its progress in the journal."""
+    def fit(self, data: TrainingData) -> Fit:
+        """Fit every split."""
 
     @abc.abstractmethod
     def predict(self, params: Params, x: Float[Array, "event feature"]) -> Estimate:

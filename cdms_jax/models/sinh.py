@@ -7,8 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from cdms_jax.errors import require
-from cdms_jax.io.journal import Journal
-from cdms_jax.models.base import Estimate, Fit, Model, Params, Trainer
+from cdms_jax.models.base import Estimate, Fit, Model, Params
 from cdms_jax.models.data import TrainingData
 
 
@@ -23,7 +22,7 @@ class Sinh(Model):
     def columns(self) -> tuple[str, ...]:
         return (self.column, self.minus) if self.minus else (self.column,)
 
-    def fit(self, data: TrainingData, trainer: Trainer, journal: Journal | None = None) -> Fit:
+    def fit(self, data: TrainingData) -> Fit:
         pools, owner = data.pools
         t = _parameter(data.x)
         require(

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cdms_jax.studies.metrics import median
-from cdms_jax.studies.training import PART_NAMES
+from cdms_jax.evaluation.metrics import median
+from cdms_jax.evaluation.training import PART_NAMES
 
 
 def as_text(table: pd.DataFrame) -> tuple[list[str], list[list[str]], list[bool]]:

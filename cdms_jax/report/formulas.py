@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from cdms_jax import features
-from cdms_jax.models import formula
-from cdms_jax.studies.predictor import Predictor
+from cdms_jax.inference.predictor import Predictor
+from cdms_jax.models.symbolic import formula
 
 
 def sinh_text(predictor: Predictor, target: int = 0) -> str:

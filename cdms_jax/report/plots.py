@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cdms_jax.evaluation.training import PART_NAMES
 from cdms_jax.report.page import COLOURS, PART_COLOURS, literal
-from cdms_jax.studies.training import PART_NAMES
 
 _MOST_POINTS = 8000
 

@@ -8,13 +8,13 @@ import pandas as pd
 import yaml
 
 from cdms_jax.errors import listed
+from cdms_jax.evaluation.splits import label
 from cdms_jax.features import tally
+from cdms_jax.inference.predictor import Predictor
 from cdms_jax.report import plots
 from cdms_jax.report.cells import rmse_table
 from cdms_jax.report.formulas import pareto_front, sinh_text
 from cdms_jax.report.page import COLOURS, Page
-from cdms_jax.studies.predictor import Predictor
-from cdms_jax.studies.splits import label
 
 
 class Trained(Protocol):

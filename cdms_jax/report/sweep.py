@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from cdms_jax.evaluation.ranking import SCORES, Ranking
 from cdms_jax.report import plots
 from cdms_jax.report.page import COLOURS, PART_COLOURS, Page, literal
-from cdms_jax.studies.ranking import SCORES, Ranking
 
 _MOST_ROWS = 60
 

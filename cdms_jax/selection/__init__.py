@@ -1,1 +1,1 @@
-"""From table to table: derived columns, physics checks, gain correction and cuts."""
+"""From table to table: clock alignment, gain correction and cuts."""

@@ -10,11 +10,12 @@ import pandas as pd
 from cdms_jax.detector import LINES_KEV, reference_channel
 from cdms_jax.errors import listed, require
 from cdms_jax.features import TARGETS, column
-from cdms_jax.selection import derived, lines, marks, stored
+from cdms_jax.selection import lines, stored
 from cdms_jax.selection.gain import Gains, fit_gains
-from cdms_jax.selection.physics import require_physical
-from cdms_jax.selection.positions import number_positions, visits
 from cdms_jax.settings import plain, require_positive
+from cdms_jax.table import derived, marks
+from cdms_jax.table.physics import require_physical
+from cdms_jax.table.positions import number_positions, visits
 
 CUTS = ("integral", "timing", "share", "energy")
 _DRIFTING_WINDOW = 0.11  # of the lines, before the gain is corrected

@@ -7,7 +7,7 @@ from cdms_jax.detector import GEOMETRY
 from cdms_jax.errors import listed, require
 from cdms_jax.features import TIME_ZERO, column
 from cdms_jax.io.tables.read import tidy_frame
-from cdms_jax.selection import derived
+from cdms_jax.table import derived
 
 
 def projective_maps(table: pd.DataFrame, side: int = 1) -> pd.DataFrame:

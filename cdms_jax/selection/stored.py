@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from cdms_jax.features import column, feature_names
-from cdms_jax.selection import derived
 from cdms_jax.selection.gain import Gains
+from cdms_jax.table import derived
 
 
 def summed(table: pd.DataFrame, channels: tuple[str, ...], quantity: str) -> np.ndarray | None:

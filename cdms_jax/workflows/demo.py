@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from cdms_jax.evaluation.metrics import median
+from cdms_jax.evaluation.training import PART_NAMES
 from cdms_jax.extraction.preview import previews
 from cdms_jax.extraction.source import ExtractSettings, open_source
 from cdms_jax.io.output import staged
@@ -14,8 +16,6 @@ from cdms_jax.report.pulses import add_event
 from cdms_jax.report.run import add_positions, what_it_saw
 from cdms_jax.report.selection import add_selection
 from cdms_jax.selection.cuts import SelectSettings
-from cdms_jax.studies.metrics import median
-from cdms_jax.studies.training import PART_NAMES
 from cdms_jax.workflows.extract import calibration_of, extract
 from cdms_jax.workflows.run import load
 from cdms_jax.workflows.select import selection_of

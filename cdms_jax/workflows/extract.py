@@ -84,7 +84,7 @@ def record_with_calibration(earlier: Earlier) -> dict[str, Any]:
     if isinstance(earlier, pd.DataFrame):
         name, contents = "The table", record.of(earlier)
     elif (path := as_path(earlier)).is_dir():
-        from cdms_jax.studies.checkpoint import read_description
+        from cdms_jax.inference.checkpoint import read_description
 
         name, contents = f"{path}:", read_description(path)["record"]
     else:

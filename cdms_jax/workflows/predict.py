@@ -15,6 +15,7 @@ from cdms_jax import features, progress
 from cdms_jax.errors import blame, require
 from cdms_jax.extraction import job
 from cdms_jax.extraction.source import ExtractSettings, Input
+from cdms_jax.inference.predictor import Predictor
 from cdms_jax.io import record
 from cdms_jax.io.journal import Journal, Notebook, journal_for
 from cdms_jax.io.paths import require_distinct
@@ -22,10 +23,10 @@ from cdms_jax.io.root_tree import holds_traces
 from cdms_jax.io.tables.read import TableSettings, read_chunks, read_record, tidy_frame
 from cdms_jax.io.tables.write import check_table_output, write_table
 from cdms_jax.io.traces import is_trace_file
-from cdms_jax.selection import marks, stored
-from cdms_jax.selection.physics import require_physical
+from cdms_jax.selection import stored
 from cdms_jax.settings import plain
-from cdms_jax.studies.predictor import Predictor
+from cdms_jax.table import marks
+from cdms_jax.table.physics import require_physical
 from cdms_jax.workflows.extract import as_inputs
 
 _log = logging.getLogger(__name__)

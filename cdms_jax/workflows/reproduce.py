@@ -16,16 +16,16 @@ from cdms_jax.io.journal import Journal
 from cdms_jax.io.output import staged
 from cdms_jax.io.paths import PathLike, as_path
 from cdms_jax.io.tables.write import write_table
+from cdms_jax.paper import regression, trials
+from cdms_jax.paper.bench import Bench
+from cdms_jax.paper.findings import differences, findings
+from cdms_jax.paper.pages import data as data_section
+from cdms_jax.paper.pages import regression as regression_sections
+from cdms_jax.paper.pages import trials as trial_sections
+from cdms_jax.paper.published import PUBLISHED
+from cdms_jax.paper.settings import StudySettings
 from cdms_jax.report.page import Page
-from cdms_jax.report.paper import data as data_section
-from cdms_jax.report.paper import regression as regression_sections
-from cdms_jax.report.paper import trials as trial_sections
 from cdms_jax.settings import build, plain
-from cdms_jax.studies.paper import regression, trials
-from cdms_jax.studies.paper.bench import Bench
-from cdms_jax.studies.paper.findings import differences, findings
-from cdms_jax.studies.paper.published import PUBLISHED
-from cdms_jax.studies.paper.settings import StudySettings
 from cdms_jax.workflows.provenance import provenance
 from cdms_jax.workflows.train import Scan, TableInput, open_scan
 

@@ -11,13 +11,13 @@ import pandas as pd
 import yaml
 
 from cdms_jax.errors import blame
+from cdms_jax.evaluation.fiducial import fiducial_curve
+from cdms_jax.inference import checkpoint
+from cdms_jax.inference.predictor import Predictor
 from cdms_jax.io.output import staged
 from cdms_jax.io.paths import PathLike, as_path
 from cdms_jax.io.tables.read import read_table
 from cdms_jax.io.tables.write import write_table
-from cdms_jax.studies import checkpoint
-from cdms_jax.studies.fiducial import fiducial_curve
-from cdms_jax.studies.predictor import Predictor
 from cdms_jax.workflows import predict
 from cdms_jax.workflows.extract import extract_settings
 

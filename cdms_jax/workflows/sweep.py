@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from cdms_jax.errors import blame, require
+from cdms_jax.evaluation.ranking import Ranking, rank
+from cdms_jax.evaluation.settings import TrainSettings
 from cdms_jax.io.journal import digest, journal_for
 from cdms_jax.io.output import staged
 from cdms_jax.io.tables.read import TableSettings
-from cdms_jax.studies.ranking import Ranking, rank
-from cdms_jax.studies.training import TrainSettings
 from cdms_jax.workflows.run import MARKER, read_summary
 from cdms_jax.workflows.train import Scan, job_of, open_scan, train_on
 

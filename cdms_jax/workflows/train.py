@@ -7,14 +7,15 @@ from typing import Any, NamedTuple, TypeAlias
 import pandas as pd
 
 from cdms_jax.errors import blame, listed
+from cdms_jax.evaluation.dataset import prepare
+from cdms_jax.evaluation.metrics import metrics_of, predictions_of
+from cdms_jax.evaluation.settings import TrainSettings
+from cdms_jax.evaluation.training import run_training
 from cdms_jax.io import record
-from cdms_jax.io.journal import Journal
+from cdms_jax.io.journal import Journal, keeping
 from cdms_jax.io.paths import PathLike, as_paths, checksum
 from cdms_jax.io.published import SHA256, published_scan
 from cdms_jax.io.tables.read import TableSettings, read_table, tidy_frame
-from cdms_jax.studies.dataset import prepare
-from cdms_jax.studies.metrics import metrics_of, predictions_of
-from cdms_jax.studies.training import TrainSettings, run_training
 from cdms_jax.workflows.provenance import provenance
 from cdms_jax.workflows.run import Run
 
@@ -45,9 +46,9 @@ def train(table: TableInput = None, **settings: Any) -> Run:
 
 
 def train_on(scan: Scan, settings: TrainSettings, journal: Journal | None = None) -> Run:
-    with blame(scan.name):
+    with blame(scan.name), keeping(journal):
         dataset = prepare(scan.table, settings.model.columns() or settings.features, settings.target)
-        outcome = run_training(dataset, settings, record.of(scan.table), journal)
+        outcome = run_training(dataset, settings, record.of(scan.table))
     metrics, predictions = metrics_of(dataset, outcome), predictions_of(scan.table, dataset, outcome)
     stored = settings.to_mapping() | ({} if scan.reading == TableSettings() else {"table": vars(scan.reading)})
     return Run(outcome.predictor, outcome.history, stored, metrics, provenance(scan.checksums), predictions)

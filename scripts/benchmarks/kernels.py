@@ -10,12 +10,12 @@ import pandas as pd
 
 import cdms_jax as cdms
 from cdms_jax import runtime
+from cdms_jax.evaluation import splits
+from cdms_jax.evaluation.dataset import prepare
 from cdms_jax.features import CROSSINGS
-from cdms_jax.models.lasso import Lasso
-from cdms_jax.models.pruned import Pruned
-from cdms_jax.models.ridge import Ridge
-from cdms_jax.studies import splits
-from cdms_jax.studies.dataset import prepare
+from cdms_jax.models.linear.lasso import Lasso
+from cdms_jax.models.linear.pruned import Pruned
+from cdms_jax.models.linear.ridge import Ridge
 from scripts.benchmarks import peers
 from scripts.benchmarks.timing import first_and_best, on_every_core
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 import cdms_jax as cdms
 from cdms_jax.features import REDUCED
-from cdms_jax.selection.derived import matrix
+from cdms_jax.table.derived import matrix
 
 
 def resemblance(real, simulated):

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import cdms_jax as cdms
-from cdms_jax.studies.metrics import median
+from cdms_jax.evaluation.metrics import median
 from tests import samples
 
 EACH = {"name": "leave_one_out", "inner_folds": 0}

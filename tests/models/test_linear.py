@@ -5,13 +5,13 @@ from scipy.optimize import curve_fit
 from sklearn import decomposition, linear_model, pipeline, preprocessing
 
 import cdms_jax as cdms
-from cdms_jax.models import lasso
-from cdms_jax.models.linear import path_kernel
-from cdms_jax.models.pruned import Pruned, p_values
-from cdms_jax.models.ridge import Ols
-from cdms_jax.studies import splits
-from cdms_jax.studies.dataset import prepare
-from cdms_jax.studies.metrics import median
+from cdms_jax.evaluation import splits
+from cdms_jax.evaluation.dataset import prepare
+from cdms_jax.evaluation.metrics import median
+from cdms_jax.models.linear import lasso
+from cdms_jax.models.linear.base import path_kernel
+from cdms_jax.models.linear.pruned import Pruned, p_values
+from cdms_jax.models.linear.ridge import Ols
 from scripts.benchmarks import peers
 from tests import samples
 

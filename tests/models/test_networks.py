@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import cdms_jax as cdms
+from cdms_jax.evaluation.metrics import median
+from cdms_jax.evaluation.settings import TrainSettings
 from cdms_jax.io import journal
-from cdms_jax.models import draws, layers, trainer
-from cdms_jax.studies.metrics import median
-from cdms_jax.studies.training import TrainSettings
+from cdms_jax.models.networks import draws, layers, trainer
 from cdms_jax.workflows.train import open_scan, train_on
 from tests import samples
 

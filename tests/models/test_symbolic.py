@@ -3,7 +3,8 @@ import pytest
 
 import cdms_jax as cdms
 from cdms_jax import runtime
-from cdms_jax.models import formula, symbolic
+from cdms_jax.models.symbolic import formula
+from cdms_jax.models.symbolic import search as symbolic
 from tests import samples
 
 

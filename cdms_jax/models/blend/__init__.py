@@ -16,8 +16,7 @@ from jaxtyping import Array, Float
 
 from cdms_jax import progress, runtime
 from cdms_jax.errors import require
-from cdms_jax.io.journal import Journal
-from cdms_jax.models.base import Estimate, Fit, Model, Params, Trainer
+from cdms_jax.models.base import Estimate, Fit, Model, Params
 from cdms_jax.models.blend import forward, kernel_ridge
 from cdms_jax.models.blend.runs import Layout, Runs, layout_of, run_shape, runs_of
 from cdms_jax.models.data import TrainingData
@@ -44,7 +43,7 @@ class Blend(Model):
     def __post_init__(self) -> None:
         require(self.tolerance >= 1, f"model.tolerance must be 1 or more, not {self.tolerance}.")
 
-    def fit(self, data: TrainingData, trainer: Trainer, journal: Journal | None = None) -> Fit:
+    def fit(self, data: TrainingData) -> Fit:
         shape, shared = run_shape(data), (layout_of(data.names), self.tolerance)
 
         def fit_group(members: np.ndarray) -> Params:

@@ -1,0 +1,1 @@
+"""Splits, fits over folds, metrics, intervals and comparisons. Nothing here draws."""

@@ -1,0 +1,100 @@
+"""A training's outcome as the numbers of metrics.json and the rows of predictions.csv."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cdms_jax import features
+from cdms_jax.evaluation import splits
+from cdms_jax.evaluation.dataset import Dataset
+from cdms_jax.evaluation.training import Outcome
+from cdms_jax.inference.predictor import prediction_table
+from cdms_jax.table.positions import TOLERANCE_MM
+
+
+def metrics_of(dataset: Dataset, outcome: Outcome) -> dict[str, Any]:
+    """With several coordinates, an error is the distance between predicted and true position."""
+    hidden = frozenset().union(*outcome.folds)
+    held, errors = splits.at(dataset, hidden), outcome.position - dataset.y
+    pulls = np.abs(errors / np.maximum(outcome.sigma, 1e-300))[held]
+    by_position = []
+    for number, position in enumerate(dataset.positions):
+        own, fold = (errors[dataset.runs == number], next((one for one in outcome.folds if number in one), None))
+        by_position.append(
+            {
+                "position_mm": position,
+                "events": len(own),
+                "held_out": fold is not None,
+                "extrapolation": fold is not None
+                and _is_outside(position, np.delete(dataset.positions, list(fold), axis=0)),
+                "bias_mm": own.mean(axis=0),
+                "spread_mm": own.std(axis=0),
+                "rmse_mm": np.sqrt((own**2).sum(axis=1).mean()),
+            }
+        )
+    return as_json(
+        {
+            "rmse_mm": {part: values if hidden or part != "held_out" else [] for part, values in outcome.rmse.items()},
+            "inner_rmse_mm": outcome.inner_rmse,
+            "seed_average_held_out_rmse_mm": np.sqrt((errors[held] ** 2).sum(axis=1).mean()) if hidden else None,
+            "held_out_within_sigma": {str(width): (pulls <= width).mean() if hidden else None for width in (1, 2)},
+            "targets": dataset.targets,
+            "positions": by_position,
+            "model_saw_mm": dataset.positions[sorted(outcome.seen)],
+            "events": len(dataset.x),
+            "rows_left_out": dataset.left_out,
+            "diverged_seeds": outcome.diverged,
+            "simulated": bool(outcome.predictor.record.get("simulated")),
+        }
+    )
+
+
+def predictions_of(table: pd.DataFrame, dataset: Dataset, outcome: Outcome) -> pd.DataFrame:
+    """Every row of the table. `split` says whether the fit behind a prediction had seen its position."""
+
+    def spread_out(values: np.ndarray, fill: Any) -> np.ndarray:
+        result = np.full((len(table), *values.shape[1:]), fill, values.dtype)
+        result[dataset.usable] = values
+        return result
+
+    held = splits.at(dataset, frozenset().union(*outcome.folds))
+    extra = {
+        name: spread_out(dataset.y[:, index], np.nan) for index, name in enumerate(dataset.targets) if name not in table
+    }
+    extra["split"] = spread_out(np.array(["learning", "held_out"], object)[held.astype(int)], "left_out")
+    estimates = (
+        spread_out(outcome.position, np.nan),
+        spread_out(outcome.sigma, np.nan),
+        spread_out(outcome.unusual, False),
+    )
+    labels = table[[name for name in table if not features.parse(name)]].copy()
+    return prediction_table(labels.assign(**extra), dataset.targets, *estimates, dataset.usable, dataset.flags.copy())
+
+
+def as_json(value: Any) -> Any:
+    """Plain types, with None for whatever is not finite."""
+    if isinstance(value, dict):
+        return {key: as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [as_json(item) for item in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and not np.isfinite(value) else value
+
+
+def median(values: list[float | None]) -> float:
+    """Over the seeds that have a value."""
+    finite = [value for value in values if value is not None]
+    return float(np.median(finite)) if finite else np.nan
+
+
+def _is_outside(position: np.ndarray, others: np.ndarray) -> bool:
+    """Whether a position lies outside the others' convex hull."""
+    if len(position) == 1:
+        return not others.min() <= position[0] <= others.max()
+    from scipy.optimize import nnls
+
+    return (
+        nnls(np.vstack([(others - position).T, np.full(len(others), 1e3)]), np.append(0 * position, 1e3))[1]
+        > TOLERANCE_MM
+    )

@@ -1,0 +1,1 @@
+"""The saved run: prediction, checks of new data, and the checkpoint."""

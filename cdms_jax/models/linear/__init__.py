@@ -1,0 +1,1 @@
+"""Least squares and its penalised and pruned forms."""

@@ -1,0 +1,116 @@
+"""Symbolic regression through the optional package pyoperon."""
+
+import importlib.util
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from cdms_jax import features, progress, runtime
+from cdms_jax.errors import require
+from cdms_jax.models.base import Estimate, Fit, Model, Params
+from cdms_jax.models.data import TrainingData
+from cdms_jax.models.symbolic import formula
+from cdms_jax.settings import require_positive
+
+INSTALL = "Install it from the project's folder with: pip install '.[symbolic]'"
+_MOST_EVENTS = 1000
+
+
+def is_available() -> bool:
+    return importlib.util.find_spec("pyoperon") is not None
+
+
+@dataclass(frozen=True)
+class Symbolic(Model):
+    """Searches formulas of +, ×, ÷, sin, cos and exp, with times in µs and the position in mm."""
+
+    kind = "symbolic"
+    inputs: tuple[str, ...] = ("PCstart", "PArise", "PFstart")
+    max_length: int = 15  # operators and operands
+    generations: int = 60
+    population: int = 300
+    tolerance: float = 0.05  # the shortest formula within this share of the best validation RMSE is chosen
+
+    def __post_init__(self) -> None:
+        require_positive(self, "model.", "generations", "population")
+        require_positive(self, "model.", "tolerance", or_zero=True)
+        require(3 <= self.max_length <= 40, f"model.max_length must be from 3 to 40, not {self.max_length}.")
+
+    def columns(self) -> tuple[str, ...]:
+        return self.inputs
+
+    def fit(self, data: TrainingData) -> Fit:
+        require(is_available(), f"model=symbolic needs the package pyoperon. {INSTALL}")
+        require(data.y.shape[1] == 1, "model=symbolic fits one coordinate. Choose it with target=.")
+        units = np.array([1e6 if features.is_time(name) else 1.0 for name in data.names])
+
+        def one(members: np.ndarray) -> Any:
+            (split,) = members
+            events = np.random.default_rng(data.seeds[split]).permutation(np.flatnonzero(data.train[split]))[
+                :_MOST_EVENTS
+            ]
+            programs = self._search(data.x[events] * units, data.y[events, 0], int(data.seeds[split]))
+            checks = runtime.padded(np.flatnonzero(data.validation[split])[: 2 * _MOST_EVENTS], 2 * _MOST_EVENTS)
+            guesses = np.array([runtime.in_float64(_evaluate, one, data.x[checks] * units) for one in programs])
+            with np.errstate(over="ignore", invalid="ignore"):
+                errors = (guesses - data.y[checks, 0])[:, : data.validation[split].sum()]
+                front = _front(programs, np.sqrt((errors**2).mean(axis=1)), self.max_length + 8)
+            chosen = np.flatnonzero(front["rmse"] <= (1 + self.tolerance) * np.nanmin(front["rmse"]))[0]
+            params = {name: front[name][chosen] for name in formula.Program._fields} | {"units": units}
+            advance(1)
+            return jax.tree.map(lambda leaf: np.asarray(leaf)[None], (params, front | {"chosen": chosen}))
+
+        with progress.task("Searching formulas", len(data.seeds)) as advance:
+            return Fit(*runtime.over_groups(one, len(data.seeds), 1))
+
+    def predict(self, params: Params, x: Float[Array, "event feature"]) -> Estimate:
+        program = formula.Program(*(params[name] for name in formula.Program._fields))
+        return Estimate(formula.evaluate(program, x * params["units"][None])[:, None])
+
+    def _search(self, x: np.ndarray, y: np.ndarray, seed: int) -> list[formula.Program]:
+        from pyoperon.sklearn import SymbolicRegressor
+
+        search = SymbolicRegressor(
+            allowed_symbols="add,mul,div,sin,cos,exp,constant,variable",
+            objectives=["r2", "length"],
+            max_length=self.max_length,
+            initialization_max_length=min(10, self.max_length),
+            generations=self.generations,
+            population_size=self.population,
+            optimizer_iterations=3,
+            random_state=seed,
+            n_threads=1,  # with more, a seed does not repeat
+        ).fit(np.asfortranarray(x), y)
+        column = {identity: index for index, identity in enumerate(search.variables_)}
+        return [formula.assemble(_steps(entry["tree"], column)) for entry in search.pareto_front_]
+
+
+_evaluate = jax.jit(formula.evaluate)
+
+
+def _steps(tree: Any, column: dict[int, int]) -> list[tuple[str, int, float]]:
+    steps = []
+    for node in tree.Nodes:
+        if node.IsLeaf:
+            steps.append(
+                ("variable", column[node.HashValue], node.Value) if node.IsVariable else ("constant", 0, node.Value)
+            )
+        else:
+            name = {"+": "add", "*": "mul", "/": "div"}.get(node.Name, node.Name)
+            steps += [(name, 0, 1.0)] * max(0, node.Arity - 2) + [(name, 0, node.Value)]
+    return steps
+
+
+def _front(programs: list[formula.Program], rmse: np.ndarray, size: int) -> dict[str, np.ndarray]:
+    """The formulas that beat every shorter one on validation, shortest first, padded with NaN errors."""
+    kept: list[int] = []
+    for index in np.lexsort((rmse, [np.count_nonzero(program.codes) for program in programs])):
+        if rmse[index] < (rmse[kept[-1]] if kept else np.inf):
+            kept.append(index)
+    require(kept, "The search found no formula that is finite on the validation events.")
+    rows = runtime.padded(np.array(kept[-size:]), size)
+    front = {name: np.stack([getattr(programs[row], name) for row in rows]) for name in formula.Program._fields}
+    return front | {"rmse": np.where(np.arange(size) < len(kept), rmse[rows], np.nan)}

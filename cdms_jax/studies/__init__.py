@@ -1,1 +1,0 @@
-"""Splits, evaluation, saved models and the paper's analyses. Nothing here draws."""
