@@ -21,7 +21,8 @@ GROUPS: overrides.Groups = {"detector": "auto"}
 def simulate(arguments: Namespace) -> None:
     from cdms_jax.workflows.simulate import simulate
 
-    truth = simulate(arguments.output, overwrite=arguments.overwrite, **overrides.compose(arguments.overrides, GROUPS))
+    settings = overrides.compose(arguments.overrides, {**GROUPS, "instability": "none"})
+    truth = simulate(arguments.output, overwrite=arguments.overwrite, **settings)
     print(f"Wrote {len(truth):,} simulated events to {arguments.output}")
 
 

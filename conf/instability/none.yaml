@@ -1,0 +1,2 @@
+# A steady detector.
+slips: 0.0
