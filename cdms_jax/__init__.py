@@ -10,10 +10,8 @@ from cdms_jax.errors import CdmsError
 from cdms_jax.version import __version__
 
 if TYPE_CHECKING:
-    from cdms_jax.io.published import published_scan
-    from cdms_jax.io.tables.read import read_table
-    from cdms_jax.io.tables.write import write_table
     from cdms_jax.selection.maps import projective_maps
+    from cdms_jax.table.files import published_scan, read_table, write_table
     from cdms_jax.workflows.extract import calibration_of, extract
     from cdms_jax.workflows.reproduce import reproduce
     from cdms_jax.workflows.run import Run, load
@@ -27,13 +25,13 @@ _HOMES = {
     "extract": "workflows.extract",
     "load": "workflows.run",
     "projective_maps": "selection.maps",
-    "published_scan": "io.published",
-    "read_table": "io.tables.read",
+    "published_scan": "table.files",
+    "read_table": "table.files",
     "reproduce": "workflows.reproduce",
     "select": "workflows.select",
     "simulate": "workflows.simulate",
     "train": "workflows.train",
-    "write_table": "io.tables.write",
+    "write_table": "table.files",
 }
 
 __all__ = [

@@ -21,6 +21,7 @@ TIMES = (*CROSSINGS, *REDUCED, "delay")
 FEATURE_SETS = ("reduced", "timing", "full")
 COORDINATES = ("x", "y", "z")
 TARGETS = (*COORDINATES, "radius")
+STAMP = "measured_with"  # the column that says how each row was measured
 
 _QUANTITY = "|".join(QUANTITIES)
 _COLUMN = re.compile(rf"P(\w+?)({_QUANTITY})")

@@ -8,8 +8,8 @@ import cdms_jax
 PACKAGE = Path(cdms_jax.__file__).parent
 # A layer imports only from those before it.
 LAYERS = ["version", "errors", "settings", "progress", "detector", "features", "flags"]
-LAYERS += ["io", "runtime", "pulses", "extraction"]
-LAYERS += ["simulation", "table", "selection", "models", "inference", "evaluation", "report", "paper"]
+LAYERS += ["io", "runtime", "pulses", "table", "extraction"]
+LAYERS += ["simulation", "selection", "models", "inference", "evaluation", "report", "paper"]
 LAYERS += ["workflows", "cli", "__init__", "__main__"]
 ONLY_IN = {
     "hydra": {"cli"},

@@ -8,8 +8,8 @@ from cdms_jax.cli.preparing import GROUPS, table_settings
 from cdms_jax.errors import blame, require
 from cdms_jax.extraction.source import ExtractSettings
 from cdms_jax.io.output import check_free, staged
-from cdms_jax.io.tables.write import write_table
 from cdms_jax.settings import build
+from cdms_jax.table.files import write_table
 from cdms_jax.workflows.predict import predict_to_file
 from cdms_jax.workflows.run import load
 

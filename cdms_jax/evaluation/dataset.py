@@ -12,10 +12,10 @@ from cdms_jax import features
 from cdms_jax.detector import reference_channel
 from cdms_jax.errors import listed, require
 from cdms_jax.features import COORDINATES, FEATURE_SETS, TARGETS
-from cdms_jax.io import record
 from cdms_jax.settings import require_choice
 from cdms_jax.table import derived, marks, positions
 from cdms_jax.table.physics import require_physical
+from cdms_jax.table.record import MIXED, Record
 
 _MOST_FEATURES = 1024
 _FARTHEST_MM, _SHORTEST_SCAN_MM = 500, 0.2
@@ -56,7 +56,7 @@ def prepare(table: pd.DataFrame, chosen: str | tuple[str, ...], target: tuple[st
     names = _feature_names(table, chosen, channels, reference)
     require(not set(names) & {*TARGETS, *targets}, "The position cannot be one of the features.")
     require(
-        not (record.of(table).get("mixed_calibration") and features.uses_calibration(names)),
+        not (Record.of(table).templates == MIXED and features.uses_calibration(names)),
         "joins tables whose amplitudes come from different templates. "
         "Extract the files together, or with --calibration.",
     )

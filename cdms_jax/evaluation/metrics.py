@@ -45,7 +45,7 @@ def metrics_of(dataset: Dataset, outcome: Outcome) -> dict[str, Any]:
             "events": len(dataset.x),
             "rows_left_out": dataset.left_out,
             "diverged_seeds": outcome.diverged,
-            "simulated": bool(outcome.predictor.record.get("simulated")),
+            "simulated": outcome.predictor.record.simulated,
         }
     )
 

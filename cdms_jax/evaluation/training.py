@@ -16,6 +16,7 @@ from cdms_jax.inference.applying import in_chunks, seeds_kernel
 from cdms_jax.inference.predictor import Predictor, fit_novelty
 from cdms_jax.models.base import Fit, Model
 from cdms_jax.models.data import TrainingData
+from cdms_jax.table.record import Record
 
 PART_NAMES = {"train": "training", "validation": "validation", "held_out": "held-out"}
 PARTS = tuple(PART_NAMES)
@@ -37,7 +38,7 @@ class Outcome(NamedTuple):
     diverged: list[int]
 
 
-def run_training(dataset: Dataset, settings: TrainSettings, record: dict[str, Any]) -> Outcome:
+def run_training(dataset: Dataset, settings: TrainSettings, record: Record) -> Outcome:
     seeds = range(settings.first_seed, settings.first_seed + settings.seeds)
     folds = splits.outer_folds(dataset, settings.split)
     final = frozenset() if settings.refit or settings.split.kind == "leave_one_out" else folds[0]

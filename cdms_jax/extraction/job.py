@@ -17,7 +17,6 @@ from cdms_jax.extraction.columns import pulse_columns
 from cdms_jax.extraction.sampling import calibration_from
 from cdms_jax.extraction.source import Expected, ExtractSettings, Input, open_source
 from cdms_jax.features import reasons_in, tally
-from cdms_jax.io import record
 from cdms_jax.io.journal import Journal, digest
 from cdms_jax.io.paths import identity, require_distinct
 from cdms_jax.io.traces import ReadSettings
@@ -25,7 +24,8 @@ from cdms_jax.io.traces.base import PER_EVENT
 from cdms_jax.pulses import flags
 from cdms_jax.pulses.calibration import Calibration
 from cdms_jax.pulses.settings import PulseSettings
-from cdms_jax.settings import build
+from cdms_jax.table.record import Part, Record
+from cdms_jax.table.setup import Setup
 
 _log = logging.getLogger(__name__)
 
@@ -36,12 +36,12 @@ class Extraction:
     settings: ExtractSettings
     expected: Expected | None
     calibration: Calibration | None
-    record: dict[str, Any]
+    record: Record
 
     def key(self, number: int) -> str:
         """An input's name in the journal. It changes with the file and with the way it is measured."""
         item = self.inputs[number]
-        return digest([identity(item) if isinstance(item, Path) else number, self.record])
+        return digest([identity(item) if isinstance(item, Path) else number, self.record.stamp])
 
     def measure(self, number: int, journal: Journal) -> measuring.Summary:
         with open_source(self.inputs[number], self.settings, self.expected) as source:
@@ -49,11 +49,9 @@ class Extraction:
 
     def pieces(self, journal: Journal, labels: Sequence[Mapping[str, float]] | None = None) -> Iterator[pd.DataFrame]:
         """The table, a piece at a time. Labels given here beat a file's positions, but not its times."""
-        attrs = record.as_attrs(self.record)
         for number in range(len(self.inputs)):
             for piece in self._pieces_of(number, journal, labels[number] if labels else {}):
-                piece.attrs = attrs
-                yield piece
+                yield self.record.attach(piece)
 
     def _pieces_of(self, number: int, journal: Journal, labels: Mapping[str, float]) -> Iterator[pd.DataFrame]:
         key = self.key(number)
@@ -98,7 +96,7 @@ class Extraction:
 def plan(
     inputs: Sequence[Input],
     settings: ExtractSettings,
-    like: Mapping[str, Any] | None = None,
+    like: Record | None = None,
     needed: tuple[str, ...] = (),
 ) -> Extraction:
     """Check every input before any is measured, and calibrate.
@@ -109,8 +107,8 @@ def plan(
     require(len(inputs), "No traces were given.")
     require_distinct([item for item in inputs if isinstance(item, Path)])
     expected, calibration = Expected(Detector(needed), needed) if needed else None, None
-    if like and "extraction" in like:
-        settings, expected, calibration = _as_before(settings, like, needed)
+    if like and like.setup:
+        settings, expected, calibration = _as_before(settings, like.setup, like.calibration, needed)
     layouts, simulated = [], False
     for item in inputs:
         with open_source(item, settings, expected) as source:
@@ -125,26 +123,22 @@ def plan(
         )
     if settings.amplitudes and not calibration:
         calibration = calibration_from(inputs, settings)
-    contents: dict[str, Any] = {"extraction": first.to_record()}
-    contents |= {"calibration": calibration.to_record()} if calibration else {}
-    return Extraction(inputs, settings, expected, calibration, contents | ({"simulated": True} if simulated else {}))
+    record = Record(first.setup(), calibration.to_record() if calibration else None, simulated=simulated)
+    return Extraction(inputs, settings, expected, calibration, record)
 
 
 def _as_before(
-    settings: ExtractSettings, like: Mapping[str, Any], needed: tuple[str, ...]
+    settings: ExtractSettings, earlier: Setup, stored: Part | None, needed: tuple[str, ...]
 ) -> tuple[ExtractSettings, Expected, Calibration | None]:
-    earlier = like["extraction"]
-    pulses = build(PulseSettings, earlier["pulses"], "pulses.")
+    pulses = earlier.pulses
     require(
         settings.pulses in (pulses, PulseSettings()),
         "The pulses settings are those of the calibration or model that is reused, and cannot be changed.",
     )
-    reading = build(ReadSettings, earlier["traces"]) if settings.traces == ReadSettings() else settings.traces
-    calibration = Calibration.from_record(like["calibration"]) if settings.amplitudes else None
+    reading = earlier.traces if settings.traces == ReadSettings() else settings.traces
+    calibration = Calibration.from_record(dict(stored)) if stored and settings.amplitudes else None
     if calibration and not needed:
         needed = tuple(name for name, count in zip(calibration.channels, calibration.pulses, strict=True) if count)
     samples = calibration.template.shape[1] if calibration else None
-    expected = Expected(
-        build(Detector, earlier["detector"]), needed, earlier["file_channels"], tuple(earlier["file_names"]), samples
-    )
+    expected = Expected(earlier.detector, needed, earlier.file_channels, earlier.file_names, samples)
     return replace(settings, pulses=pulses, traces=reading), expected, calibration

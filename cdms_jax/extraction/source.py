@@ -3,9 +3,8 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from cdms_jax.errors import blame, listed, require
 from cdms_jax.io.traces import Batch, ReadSettings, Traces, open_traces
 from cdms_jax.io.traces.base import Loader, from_array
 from cdms_jax.pulses.settings import PulseSettings, Windows, windows_for
-from cdms_jax.settings import plain
+from cdms_jax.table.setup import Setup
 
 Input = Path | np.ndarray
 
@@ -64,10 +63,15 @@ class Source:
         whole = self.inputs == tuple(range(self.traces.channels))
         return batch if whole else batch._replace(traces=batch.traces[:, list(self.inputs)])
 
-    def to_record(self) -> dict[str, Any]:
-        detector = Detector(self.channels, self.sample_rate_hz, self.pretrigger_samples, self.inputs)
-        layout = {"file_channels": self.traces.channels, "file_names": self.traces.stated.channels or ()}
-        return plain(replace(self.settings, detector=detector)) | layout
+    def setup(self) -> Setup:
+        return Setup(
+            detector=Detector(self.channels, self.sample_rate_hz, self.pretrigger_samples, self.inputs),
+            traces=self.settings.traces,
+            pulses=self.settings.pulses,
+            amplitudes=self.settings.amplitudes,
+            file_channels=self.traces.channels,
+            file_names=self.traces.stated.channels or (),
+        )
 
 
 @contextmanager

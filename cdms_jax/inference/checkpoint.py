@@ -17,8 +17,9 @@ from cdms_jax.errors import CdmsError, blame, require
 from cdms_jax.inference.predictor import Novelty, Predictor
 from cdms_jax.io.paths import checksum
 from cdms_jax.models import build_model, model_settings
+from cdms_jax.table.record import Record
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _DESCRIPTION, _ARRAYS = Path("model", "model.json"), Path("model", "arrays")
 
 
@@ -31,7 +32,7 @@ def save(folder: Path, predictor: Predictor, history: dict[str, np.ndarray]) -> 
         "features": predictor.names,
         "reference_channel": predictor.reference,
         "targets": predictor.targets,
-        "record": predictor.record,
+        "record": predictor.record.to_stored(),
     }
     with _checkpointer() as (checkpointer, scratch):
         try:
@@ -63,9 +64,19 @@ def load(folder: Path) -> tuple[Predictor, dict[str, np.ndarray]]:
             arrays["params"],
             arrays["sigma_scale"],
             Novelty(**arrays["novelty"]),
-            description["record"],
+            _record_in(description),
         )
     return predictor, arrays.get("history", {})
+
+
+def read_record(folder: Path) -> Record:
+    """The record of the table that a run was trained on."""
+    with blame(folder, KeyError, TypeError):
+        return _record_in(read_description(folder))
+
+
+def _record_in(description: dict[str, Any]) -> Record:
+    return Record.from_stored(description["record"], description["format_version"])
 
 
 def read_description(folder: Path) -> dict[str, Any]:
@@ -80,8 +91,8 @@ def read_description(folder: Path) -> dict[str, Any]:
     except (ValueError, KeyError, TypeError) as error:
         raise CdmsError(f"{folder}: its {_DESCRIPTION} is damaged.") from error
     require(
-        version == FORMAT_VERSION,
-        f"{folder}: has format version {version}, and this release reads {FORMAT_VERSION}. Upgrade cdms_jax.",
+        version in range(1, FORMAT_VERSION + 1),
+        f"{folder}: has format version {version}, and this release reads up to {FORMAT_VERSION}. Upgrade cdms_jax.",
     )
     return description
 

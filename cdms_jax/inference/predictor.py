@@ -13,6 +13,7 @@ from cdms_jax import features, runtime
 from cdms_jax.inference.applying import each_seed, in_chunks
 from cdms_jax.models.base import Model, Params
 from cdms_jax.table import derived, marks
+from cdms_jax.table.record import Record, stamp_columns
 
 _NOVELTY_EVENTS = 20_000
 _NOVELTY_MARGIN = 3.0  # in squared distance, beyond nearly all training events
@@ -45,7 +46,7 @@ class Predictor:
     params: Params  # with a leading seed axis
     sigma_scale: Float[np.ndarray, " target"]
     novelty: Novelty
-    record: dict[str, Any]  # of the training table
+    record: Record  # of the training table
 
     def estimate(self, x: Float[np.ndarray, "event feature"]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The seeds' mean position, its standard error, and whether the event is unlike the training data."""
@@ -83,7 +84,9 @@ def prediction_table(
             "radius_pred": radius,
             "radius_sigma": np.hypot(*(position * sigma)[:, :2].T) / np.maximum(radius, 1e-12),
         }
-    kept = [name for name in table if not features.parse(name) and name not in (*results, "flags")]
+    kept = [
+        name for name in table if not features.parse(name) and name not in (*results, "flags", *stamp_columns(table))
+    ]
     result = table[kept].assign(**results, flags=flags)
     result.attrs = {}  # the record is that of the features
     return result

@@ -9,12 +9,12 @@ import pandas as pd
 
 from cdms_jax.errors import CdmsError, blame, listed, require
 from cdms_jax.features import TARGETS
-from cdms_jax.io.tables.read import numbers_in, read_table
+from cdms_jax.io.tables.read import TableSettings, numbers_in, read_whole
 
 
 def read_labels(path: Path, files: Sequence[Path]) -> list[dict[str, float]]:
     """Each file's labels. A row names its file by any trailing part of the path."""
-    table = read_table(path)
+    table = read_whole(path, TableSettings())
     with blame(path):
         if "position" in (lower := {name.lower(): name for name in table}) and "y" not in table:
             table = table.rename(columns={lower["position"]: "y"})

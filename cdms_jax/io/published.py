@@ -7,12 +7,10 @@ import logging
 import os
 from pathlib import Path
 
-import pandas as pd
 import platformdirs
 
 from cdms_jax.errors import CdmsError, require
 from cdms_jax.io.paths import as_path, checksum
-from cdms_jax.io.tables.read import read_table
 
 POSITIONS_MM = (0.0, -3.969, -9.988, -12.502, -17.992, -19.7, -21.034, -24.077, -29.5, -36.116, -39.4, -41.01, -41.9)
 HELD_OUT_MM = (-12.502, -29.5, -41.9)
@@ -25,11 +23,6 @@ SHA256 = {
     "validation_extended.csv": "776648509367fa784383b2332afd5f6ad0c7806023d1f04702646b06cbe22e9e",
     "hos_extended.csv": "03d8eb6c3e62cbadc0bde5c53d68abb7145e9ee953aae84a32be45ced606e24a",
 }
-
-
-def published_scan() -> pd.DataFrame:
-    """The paper's 7151 events, from `CDMS_DATA_DIR` or else downloaded once into the user's cache."""
-    return read_table(published_files()).drop(columns="file")
 
 
 def published_files() -> list[Path]:

@@ -13,12 +13,12 @@ from cdms_jax.evaluation.dataset import Dataset, prepare
 from cdms_jax.evaluation.settings import TrainSettings
 from cdms_jax.evaluation.training import PART_NAMES, PARTS, Outcome, run_training
 from cdms_jax.features import FEATURE_SETS
-from cdms_jax.io import record
 from cdms_jax.io.journal import Journal, keeping
 from cdms_jax.models.data import TrainingData
 from cdms_jax.paper.settings import StudySettings
 from cdms_jax.settings import plain
 from cdms_jax.table.derived import MissingColumnsError
+from cdms_jax.table.record import Record
 
 
 class Trial(NamedTuple):
@@ -61,7 +61,7 @@ class Bench:
             return None
         journal = self._journal and Journal(self._journal.folder / label)
         with keeping(journal):
-            return Trial(dataset, run_training(dataset, settings, record.of(self.table)), settings)
+            return Trial(dataset, run_training(dataset, settings, Record.of(self.table)), settings)
 
     def linear_rmse(self, name: str, weights: np.ndarray) -> dict[str, np.ndarray]:
         """For each part, (split, variant), of standardised weights (split, variant, feature)."""

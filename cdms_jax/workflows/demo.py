@@ -10,12 +10,12 @@ from cdms_jax.evaluation.training import PART_NAMES
 from cdms_jax.extraction.preview import previews
 from cdms_jax.extraction.source import ExtractSettings, open_source
 from cdms_jax.io.output import staged
-from cdms_jax.io.tables.write import write_table
 from cdms_jax.report.page import Page
 from cdms_jax.report.pulses import add_event
 from cdms_jax.report.run import add_positions, what_it_saw
 from cdms_jax.report.selection import add_selection
 from cdms_jax.selection.cuts import SelectSettings
+from cdms_jax.table.files import write_table
 from cdms_jax.workflows.extract import calibration_of, extract
 from cdms_jax.workflows.run import load
 from cdms_jax.workflows.select import selection_of

@@ -12,14 +12,14 @@ import pandas as pd
 from cdms_jax.errors import CdmsError, require
 from cdms_jax.extraction import job
 from cdms_jax.extraction.source import ExtractSettings, Input
-from cdms_jax.io import record
 from cdms_jax.io.journal import Journal, Notebook, journal_for
 from cdms_jax.io.labels import read_labels
 from cdms_jax.io.paths import PathLike, as_path, as_paths
-from cdms_jax.io.tables.read import read_record
-from cdms_jax.io.tables.write import check_table_output, write_table
+from cdms_jax.io.tables.write import check_table_output
 from cdms_jax.pulses.calibration import Calibration
 from cdms_jax.settings import build, plain, preset
+from cdms_jax.table.files import record_of_file, write_table
+from cdms_jax.table.record import Record
 
 TraceInput = Any  # an array (events, channels, samples), a path, or several paths
 Earlier: TypeAlias = pd.DataFrame | PathLike  # a table, a table's file, or a run folder
@@ -77,22 +77,20 @@ def extract_to_file(
 
 def calibration_of(earlier: Earlier) -> Calibration:
     """The templates and noise spectra kept with a table or a run."""
-    return Calibration.from_record(record_with_calibration(earlier)["calibration"])
+    return Calibration.from_record(dict(record_with_calibration(earlier).calibration or {}))
 
 
-def record_with_calibration(earlier: Earlier) -> dict[str, Any]:
+def record_with_calibration(earlier: Earlier) -> Record:
     if isinstance(earlier, pd.DataFrame):
-        name, contents = "The table", record.of(earlier)
+        name, record = "The table", Record.of(earlier)
     elif (path := as_path(earlier)).is_dir():
-        from cdms_jax.inference.checkpoint import read_description
+        from cdms_jax.inference.checkpoint import read_record
 
-        name, contents = f"{path}:", read_description(path)["record"]
+        name, record = f"{path}:", read_record(path)
     else:
-        name, contents = f"{path}:", read_record(path)
-    require(
-        "calibration" in contents, f"{name} holds no calibration. Use a table that `cdms extract` made with amplitudes."
-    )
-    return contents
+        name, record = f"{path}:", record_of_file(path)
+    require(record.calibration, f"{name} holds no calibration. Use a table that `cdms extract` made with amplitudes.")
+    return record
 
 
 def extract_settings(

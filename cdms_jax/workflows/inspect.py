@@ -46,7 +46,7 @@ def draw(
     require(output.suffix.lower() == ".html", f"{output}: the name must end in .html.")
     check_free(output, overwrite=overwrite, inputs=[path])
     extraction = job.plan([path], settings)
-    page = Page(str(path), simulated="simulated" in extraction.record, pdfs=False)
+    page = Page(str(path), simulated=extraction.record.simulated, pdfs=False)
     page.table(describe(path, settings))
     with open_source(path, settings) as source:
         for event in previews(source, extraction.calibration, events):

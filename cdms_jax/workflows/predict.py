@@ -16,17 +16,18 @@ from cdms_jax.errors import blame, require
 from cdms_jax.extraction import job
 from cdms_jax.extraction.source import ExtractSettings, Input
 from cdms_jax.inference.predictor import Predictor
-from cdms_jax.io import record
 from cdms_jax.io.journal import Journal, Notebook, journal_for
 from cdms_jax.io.paths import require_distinct
 from cdms_jax.io.root_tree import holds_traces
-from cdms_jax.io.tables.read import TableSettings, read_chunks, read_record, tidy_frame
-from cdms_jax.io.tables.write import check_table_output, write_table
+from cdms_jax.io.tables.read import TableSettings, read_chunks, tidy_frame
+from cdms_jax.io.tables.write import check_table_output
 from cdms_jax.io.traces import is_trace_file
 from cdms_jax.selection import stored
 from cdms_jax.settings import plain
 from cdms_jax.table import marks
+from cdms_jax.table.files import record_of_file, write_table
 from cdms_jax.table.physics import require_physical
+from cdms_jax.table.record import Record
 from cdms_jax.workflows.extract import as_inputs
 
 _log = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ def predict(predictor: Predictor, data: Any, settings: ExtractSettings) -> pd.Da
         return pd.concat(_pieces(predictor, as_inputs(data), settings, TableSettings(), Notebook()), ignore_index=True)
     with blame("The table"):
         require(len(data), "has no rows.")
-        return next(_of_table(predictor, [tidy_frame(data)], record.of(data)))
+        return next(_of_table(predictor, [tidy_frame(data)], Record.of(data)))
 
 
 def predict_to_file(
@@ -63,7 +64,7 @@ def _pieces(
         name, rows, reasons = str(item) if isinstance(item, Path) else "traces", 0, Counter[str]()
         with blame(name), progress.task(f"Predicting {name[-40:]}", None) as advance:
             if isinstance(item, Path) and not _is_traces(item, settings, reading):
-                results = _of_table(predictor, read_chunks(item, reading), read_record(item))
+                results = _of_table(predictor, read_chunks(item, reading), record_of_file(item))
             else:
                 results = (
                     _marked(predictor, piece) for piece in _extraction(predictor, item, settings).pieces(journal)
@@ -88,7 +89,7 @@ def _is_traces(path: Path, settings: ExtractSettings, reading: TableSettings) ->
 
 
 def _extraction(predictor: Predictor, item: Input, settings: ExtractSettings) -> job.Extraction:
-    calibrated = "calibration" in predictor.record
+    calibrated = predictor.record.calibration is not None
     require(
         calibrated or not features.uses_calibration(predictor.names),
         "holds raw traces, but the model uses amplitudes whose templates it does not have. Train with features=timing.",
@@ -97,27 +98,22 @@ def _extraction(predictor: Predictor, item: Input, settings: ExtractSettings) ->
         [*predictor.names, *([features.column(predictor.reference, "r20")] if predictor.reference else [])]
     )
     require(channels, "holds raw traces, but the model was trained on columns that extraction does not make.")
-    amplitudes = calibrated and (features.uses_calibration(predictor.names) or "selection" in predictor.record)
+    amplitudes = calibrated and (features.uses_calibration(predictor.names) or predictor.record.selection is not None)
     return job.plan([item], replace(settings, amplitudes=amplitudes), predictor.record, channels)
 
 
-def _of_table(predictor: Predictor, chunks: Iterable[pd.DataFrame], theirs: dict[str, Any]) -> Iterator[pd.DataFrame]:
+def _of_table(predictor: Predictor, chunks: Iterable[pd.DataFrame], theirs: Record) -> Iterator[pd.DataFrame]:
     ours = predictor.record
-    alike = "calibration" not in theirs or theirs["calibration"] == ours.get("calibration")
+    alike = theirs.templates in (None, ours.templates)
     again = "Extract its traces again with --calibration RUN_DIR, or give the traces themselves."
     require(
-        record.measured_alike(ours, theirs),
+        not ours.setup or not theirs.setup or ours.setup.gives_the_times_of(theirs.setup),
         f"was extracted with another low-pass filter than the model's data. {again}",
     )
     require(
-        (alike and not theirs.get("mixed_calibration")) or not features.uses_calibration(predictor.names),
+        alike or not features.uses_calibration(predictor.names),
         f"its amplitudes come from other templates than the model's. {again}",
     )
-    if "calibration" in ours and "calibration" not in theirs and features.uses_calibration(predictor.names):
-        _log.warning(
-            "This table has lost its record, "
-            "so it cannot be checked that its amplitudes come from the model's templates."
-        )
     chunks = iter(chunks)
     first = next(chunks)
     require_physical(first, predictor.reference)
@@ -127,7 +123,7 @@ def _of_table(predictor: Predictor, chunks: Iterable[pd.DataFrame], theirs: dict
 
 def _marked(predictor: Predictor, table: pd.DataFrame) -> pd.DataFrame:
     """Predictions, flagged where they fail the training data's cuts. Those keep their positions."""
-    if not (selection := predictor.record.get("selection")):
+    if not (selection := predictor.record.selection):
         return predictor.predict(table)
     table = stored.with_gains(table, selection)
     result = predictor.predict(table)

@@ -11,11 +11,9 @@ import yaml
 
 from cdms_jax import progress
 from cdms_jax.errors import blame
-from cdms_jax.io import record
 from cdms_jax.io.journal import Journal
 from cdms_jax.io.output import staged
 from cdms_jax.io.paths import PathLike, as_path
-from cdms_jax.io.tables.write import write_table
 from cdms_jax.paper import regression, trials
 from cdms_jax.paper.bench import Bench
 from cdms_jax.paper.findings import differences, findings
@@ -26,6 +24,8 @@ from cdms_jax.paper.published import PUBLISHED
 from cdms_jax.paper.settings import StudySettings
 from cdms_jax.report.page import Page
 from cdms_jax.settings import build, plain
+from cdms_jax.table.files import write_table
+from cdms_jax.table.record import Record
 from cdms_jax.workflows.provenance import provenance
 from cdms_jax.workflows.train import Scan, TableInput, open_scan
 
@@ -61,7 +61,7 @@ class Study:
         return path
 
     def _page(self) -> Page:
-        published, simulated = self._scan.is_published, "simulated" in record.of(self._scan.table)
+        published, simulated = self._scan.is_published, Record.of(self._scan.table).simulated
         page = Page(
             "The study of arXiv:2404.10971" + (", reproduced" if published else f" on {self._scan.name}"),
             simulated=simulated,

@@ -16,8 +16,7 @@ from cdms_jax.inference import checkpoint
 from cdms_jax.inference.predictor import Predictor
 from cdms_jax.io.output import staged
 from cdms_jax.io.paths import PathLike, as_path
-from cdms_jax.io.tables.read import read_table
-from cdms_jax.io.tables.write import write_table
+from cdms_jax.table.files import read_table, write_table
 from cdms_jax.workflows import predict
 from cdms_jax.workflows.extract import extract_settings
 

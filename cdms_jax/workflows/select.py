@@ -1,18 +1,20 @@
 """`select`: correct the gain, and mark the events that are not clean source events."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from cdms_jax.errors import blame, listed
-from cdms_jax.io import record
 from cdms_jax.io.output import check_free, staged
-from cdms_jax.io.tables.read import TableSettings, read_table, tidy_frame
-from cdms_jax.io.tables.write import check_table_output, write_table
+from cdms_jax.io.tables.read import TableSettings, tidy_frame
+from cdms_jax.io.tables.write import check_table_output
 from cdms_jax.selection.cuts import Selection, SelectSettings, select_events
 from cdms_jax.settings import build
+from cdms_jax.table.files import read_files, write_table
+from cdms_jax.table.record import Record
 
 
 def select(table: pd.DataFrame, **settings: Any) -> pd.DataFrame:
@@ -26,8 +28,8 @@ def select(table: pd.DataFrame, **settings: Any) -> pd.DataFrame:
 def selection_of(table: pd.DataFrame, settings: SelectSettings, name: str) -> Selection:
     with blame(name):
         selection = select_events(tidy_frame(table), settings)
-    selection.table.attrs = record.as_attrs(record.of(table) | {"selection": selection.record})
-    return selection
+        record = replace(Record.of(table), selection=selection.record)
+    return selection._replace(table=record.attach(selection.table))
 
 
 def select_to_file(
@@ -40,8 +42,8 @@ def select_to_file(
     report = output.with_name(f"{output.name}.html")
     check_table_output(output, overwrite=overwrite, inputs=files)
     check_free(report, overwrite=overwrite, inputs=files)
-    selection = selection_of(read_table(files, **vars(reading)), settings, listed(files, 3))
-    page = Page(f"Selection of {listed(files, 3)}", simulated="simulated" in record.of(selection.table), pdfs=False)
+    selection = selection_of(read_files(list(files), reading), settings, listed(files, 3))
+    page = Page(f"Selection of {listed(files, 3)}", simulated=Record.of(selection.table).simulated, pdfs=False)
     add_selection(page, selection, settings)
     with staged(report, overwrite=overwrite) as draft:
         page.write(draft)

@@ -11,11 +11,12 @@ from cdms_jax.evaluation.dataset import prepare
 from cdms_jax.evaluation.metrics import metrics_of, predictions_of
 from cdms_jax.evaluation.settings import TrainSettings
 from cdms_jax.evaluation.training import run_training
-from cdms_jax.io import record
 from cdms_jax.io.journal import Journal, keeping
 from cdms_jax.io.paths import PathLike, as_paths, checksum
-from cdms_jax.io.published import SHA256, published_scan
-from cdms_jax.io.tables.read import TableSettings, read_table, tidy_frame
+from cdms_jax.io.published import SHA256
+from cdms_jax.io.tables.read import TableSettings, tidy_frame
+from cdms_jax.table.files import published_scan, read_files
+from cdms_jax.table.record import Record
 from cdms_jax.workflows.provenance import provenance
 from cdms_jax.workflows.run import Run
 
@@ -48,7 +49,7 @@ def train(table: TableInput = None, **settings: Any) -> Run:
 def train_on(scan: Scan, settings: TrainSettings, journal: Journal | None = None) -> Run:
     with blame(scan.name), keeping(journal):
         dataset = prepare(scan.table, settings.model.columns() or settings.features, settings.target)
-        outcome = run_training(dataset, settings, record.of(scan.table))
+        outcome = run_training(dataset, settings, Record.of(scan.table))
     metrics, predictions = metrics_of(dataset, outcome), predictions_of(scan.table, dataset, outcome)
     stored = settings.to_mapping() | ({} if scan.reading == TableSettings() else {"table": vars(scan.reading)})
     return Run(outcome.predictor, outcome.history, stored, metrics, provenance(scan.checksums), predictions)
@@ -70,6 +71,4 @@ def open_scan(table: TableInput, reading: TableSettings | None = None) -> Scan:
     if table is None:
         return Scan(published_scan(), "The published scan", SHA256)
     paths, reading = as_paths(table), reading or TableSettings()
-    return Scan(
-        read_table(paths, **vars(reading)), listed(paths, 3), {str(path): checksum(path) for path in paths}, reading
-    )
+    return Scan(read_files(paths, reading), listed(paths, 3), {str(path): checksum(path) for path in paths}, reading)

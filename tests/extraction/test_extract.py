@@ -41,8 +41,9 @@ def test_channel_maps(traces, tmp_path):
     wired = np.concatenate([traces[:, ::-1], 0 * traces[:, :1]], axis=1)
     by_number = cdms.extract(wired, detector={"name": "paper", "inputs": [4, 3, 2, 1, 0]}, amplitudes=False)
     np.savez(tmp_path / "named.npz", traces=wired, channels=list("FDCBAE"))
-    assert by_number.equals(expected)
-    assert cdms.extract(tmp_path / "named.npz", detector="paper", amplitudes=False).equals(expected)
+    by_name = cdms.extract(tmp_path / "named.npz", detector="paper", amplitudes=False)
+    for table in (by_number, by_name):
+        assert table.drop(columns="measured_with").equals(expected.drop(columns="measured_with"))
     with pytest.raises(CdmsError, match=r"6 channels.*detector\.inputs"):
         cdms.extract(wired, detector="paper")
 

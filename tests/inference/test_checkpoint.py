@@ -71,6 +71,7 @@ def test_prediction_reuses_the_channel_map_of_training(simulated_file, tmp_path)
 
 
 def test_a_model_of_a_plain_table_takes_traces_for_times_but_not_for_amplitudes(table, traces):
+    table = table.drop(columns="measured_with")
     table.attrs = {}
     run = cdms.train(table, model="ridge")
     np.testing.assert_allclose(run.predict(traces)["y_pred"], run.predictions["y_pred"][::13], atol=1e-4)

@@ -4,11 +4,10 @@ import csv
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,9 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cdms_jax.errors import CdmsError, blame, listed, require
-from cdms_jax.features import canonical_names, is_number, is_time
+from cdms_jax.features import STAMP, canonical_names, is_number, is_time
 from cdms_jax.io import record
-from cdms_jax.io.paths import PathLike, as_paths, require_distinct, require_file
+from cdms_jax.io.paths import require_file
 from cdms_jax.io.root_tree import open_tree
 from cdms_jax.io.tables import delimited
 from cdms_jax.io.traces import is_trace_file
@@ -41,35 +40,12 @@ class TableSettings:
         require_choice(self.time_unit, "table.time_unit", SECONDS)
 
 
-def read_table(paths: PathLike | Iterable[PathLike], *, time_unit: str = "s", tree: str | None = None) -> pd.DataFrame:
-    """Read one feature table, or join several, with the published names and times in seconds.
-
-    Takes CSV, TSV and `TTree::Scan` text (also gzipped), Parquet and ROOT. The collaboration's
-    −999999 becomes NaN. How the table was extracted and selected, if it says so, is kept in `attrs`.
-    """
-    files, settings = as_paths(paths), TableSettings(time_unit, tree)
-    require(files, "No table was given.")
-    require_distinct(files)
-    parts = [(path, _without_row_numbers(pd.concat(read_chunks(path, settings), ignore_index=True))) for path in files]
-    first_rows: dict[tuple, Path] = {}
-    for path, part in parts:
-        pulses = part[sorted(filter(is_time, part))].iloc[:3].to_numpy(np.float32)
-        twin = (
-            first_rows.setdefault((len(part), pulses.tobytes()), path)
-            if pulses.any() and np.isfinite(pulses).any()
-            else path
-        )
-        require(twin is path, f"{path}: holds the same events as {twin}, which would count twice. Give them once.")
-    for path, part in parts[1:]:
-        differing = sorted(filter(is_number, set(part) ^ set(parts[0][1])))
-        require(not differing, f"{path}: and {files[0]} do not both have the columns {listed(differing)}.")
-    table = pd.concat([part for _, part in parts], ignore_index=True)
-    if len(files) > 1 and "file" not in table:
-        table["file"] = np.repeat([str(path) for path in files], [len(part) for _, part in parts])
-    for name in table.columns.difference(["flags", "cuts", "file"]):
+def read_whole(path: Path, settings: TableSettings) -> pd.DataFrame:
+    """One file's table. A text column that holds only numbers becomes numbers."""
+    table = pd.concat(read_chunks(path, settings), ignore_index=True)
+    for name in table.columns.difference(["flags", "cuts", "file", STAMP]):
         if pd.api.types.is_string_dtype(table[name]):
             table[name] = _as_numbers_if_all_are(table[name])
-    table.attrs = record.as_attrs(record.merged({path: read_record(path) for path in files}))
     return table
 
 
@@ -84,16 +60,16 @@ def read_chunks(path: Path, settings: TableSettings) -> Iterator[pd.DataFrame]:
         require(rows, "has no rows.")
 
 
-def read_record(path: Path) -> dict[str, Any]:
-    """The record that was saved with a table, or an empty one."""
+def read_record(path: Path) -> bytes | None:
+    """The text of the record that was saved with a table."""
     require_file(path)
     with blame(path, *_READ_ERRORS):
         if is_parquet(path):
             import pyarrow.parquet
 
             with path.open("rb") as file:
-                return record.parsed((pyarrow.parquet.read_schema(file).metadata or {}).get(record.KEY.encode()))
-        return record.parsed(record.sidecar(path).read_bytes() if record.sidecar(path).is_file() else None)
+                return (pyarrow.parquet.read_schema(file).metadata or {}).get(record.KEY.encode())
+        return record.sidecar(path).read_bytes() if record.sidecar(path).is_file() else None
 
 
 def is_parquet(path: Path) -> bool:
@@ -107,7 +83,7 @@ def tidy_frame(table: pd.DataFrame) -> pd.DataFrame:
     for name in filter(is_number, table.columns):
         if table[name].dtype != np.float64 or _is_marked(table[name].to_numpy()).any():
             table[name] = numbers_in(table[name])
-    return _without_row_numbers(table)
+    return table
 
 
 def numbers_in(column: pd.Series) -> np.ndarray:
@@ -179,14 +155,6 @@ def _numbers(name: str, values: pa.ChunkedArray) -> np.ndarray:
 def _is_marked(values: np.ndarray) -> np.ndarray:
     """Saved with few digits, the mark becomes −1e6."""
     return (values == _MISSING_MARK) | (values == -1e6)
-
-
-def _without_row_numbers(table: pd.DataFrame) -> pd.DataFrame:
-    """R calls an unnamed index X, which is not the coordinate."""
-    counts = (
-        "x" in table and len(table) > 20 and table["x"].iloc[0] in (0, 1) and (table["x"].diff().iloc[1:] == 1).all()
-    )
-    return table.drop(columns="x") if counts else table
 
 
 def _as_numbers_if_all_are(column: pd.Series) -> pd.Series:

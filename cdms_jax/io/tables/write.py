@@ -13,7 +13,6 @@ import pyarrow.csv
 from cdms_jax.errors import require
 from cdms_jax.io import record
 from cdms_jax.io.output import check_free, staged
-from cdms_jax.io.paths import PathLike, as_path
 from cdms_jax.io.tables.read import is_parquet
 
 # A spreadsheet would run these. Signed numbers are safe, and stay as they are.
@@ -27,18 +26,17 @@ def check_table_output(path: Path, *, overwrite: bool, inputs: Iterable[Path] = 
     check_free(path, overwrite=overwrite, inputs=inputs)
 
 
-def write_table(table: pd.DataFrame | Iterable[pd.DataFrame], path: PathLike, *, overwrite: bool = False) -> int:
-    """Write a table, or its pieces in turn, and return the number of rows.
+def write_pieces(table: Iterable[pd.DataFrame], path: Path, *, overwrite: bool = False) -> int:
+    """Write a table's pieces in turn, and return the number of rows.
 
     The file appears whole or not at all. The record in the last piece's `attrs` goes into a Parquet
     file's metadata, or into a JSON file beside a CSV.
     """
-    path = as_path(path)
     check_table_output(path, overwrite=overwrite)
     with staged(path, overwrite=overwrite) as draft, tempfile.TemporaryFile(dir=draft.parent) as spool:
         # Pieces wait on disk until all are seen, as those of different inputs may differ in their columns.
         sizes, types, rows, text = [], dict[str, pa.DataType](), 0, None
-        for piece in [table] if isinstance(table, pd.DataFrame) else table:
+        for piece in table:
             text, rows = piece.attrs.get(record.KEY), rows + len(piece)
             arrow = pa.table({str(name): _as_arrow(column) for name, column in piece.items()})
             types |= {field.name: _common(types.get(field.name, field.type), field.type) for field in arrow.schema}

@@ -1,0 +1,88 @@
+"""Whole tables to and from files, with their records."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cdms_jax.errors import blame, listed, require
+from cdms_jax.features import is_number, is_time
+from cdms_jax.io.paths import PathLike, as_path, as_paths, require_distinct
+from cdms_jax.io.published import published_files
+from cdms_jax.io.tables.read import TableSettings, read_record, read_whole
+from cdms_jax.io.tables.write import write_pieces
+from cdms_jax.table.record import Record, joined, stamp_columns
+
+_ROWS_TO_COMPARE = 3
+
+
+def read_table(paths: PathLike | Iterable[PathLike], *, time_unit: str = "s", tree: str | None = None) -> pd.DataFrame:
+    """Read one feature table, or join several, with the published names and times in seconds.
+
+    Takes CSV, TSV and `TTree::Scan` text (also gzipped), Parquet and ROOT. The collaboration's
+    −999999 becomes NaN. The table keeps its record of how it was extracted and selected.
+    """
+    return read_files(as_paths(paths), TableSettings(time_unit, tree))
+
+
+def read_files(files: list[Path], settings: TableSettings) -> pd.DataFrame:
+    require(files, "No table was given.")
+    require_distinct(files)
+    parts = {path: read_whole(path, settings) for path in files}
+    _require_different_events(parts)
+    _require_same_columns(parts)
+    records = [record_of_file(path, part) for path, part in parts.items()]
+    with blame(listed(files, 3)):
+        record = joined(records)
+    if len(files) == 1:
+        return record.attach(parts[files[0]])
+    table = pd.concat([part.drop(columns=stamp_columns(part)) for part in parts.values()], ignore_index=True)
+    if "file" not in table:
+        table["file"] = np.repeat([str(path) for path in files], [len(part) for part in parts.values()])
+    return record.attach(table)
+
+
+def record_of_file(path: Path, rows: pd.DataFrame | None = None) -> Record:
+    """The record stored with a file. The stamps of its rows beat it, as another program may have rewritten those."""
+    with blame(path):
+        stored = Record.from_text(read_record(path))
+        stored.remember()
+        return Record.of(rows) if rows is not None and stamp_columns(rows) else stored
+
+
+def write_table(table: pd.DataFrame | Iterable[pd.DataFrame], path: PathLike, *, overwrite: bool = False) -> int:
+    """Write a table, or its pieces in turn, and return the number of rows.
+
+    The file appears whole or not at all. The table's record goes into the file's metadata, or into a JSON
+    file beside a CSV.
+    """
+    pieces = [table] if isinstance(table, pd.DataFrame) else table
+    return write_pieces(_with_records(pieces), as_path(path), overwrite=overwrite)
+
+
+def published_scan() -> pd.DataFrame:
+    """The paper's 7151 events, from `CDMS_DATA_DIR` or else downloaded once into the user's cache."""
+    return read_table(published_files()).drop(columns="file")
+
+
+def _with_records(pieces: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    for piece in pieces:
+        lost = stamp_columns(piece) and not piece.attrs
+        yield Record.of(piece).attach(piece) if lost else piece
+
+
+def _require_different_events(parts: dict[Path, pd.DataFrame]) -> None:
+    seen: dict[tuple[int, bytes], Path] = {}
+    for path, part in parts.items():
+        times = part.iloc[:_ROWS_TO_COMPARE][sorted(filter(is_time, part))].to_numpy(np.float32)
+        if np.nan_to_num(times).any():
+            twin = seen.setdefault((len(part), times.tobytes()), path)
+            require(twin is path, f"{path}: holds the same events as {twin}, which would count twice. Give them once.")
+
+
+def _require_same_columns(parts: dict[Path, pd.DataFrame]) -> None:
+    (first_path, first), *others = parts.items()
+    for path, part in others:
+        differing = sorted(filter(is_number, set(part) ^ set(first)))
+        require(not differing, f"{path}: and {first_path} do not both have the columns {listed(differing)}.")
