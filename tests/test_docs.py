@@ -60,7 +60,7 @@ def test_from_raw_files_to_predictions(cli):
     assert abs(predicted["y_pred"].median() + 17) < 2.5 * predicted["y_sigma"].median() < 10
 
 
-@pytest.mark.parametrize("page", ["features.md", "method.md", "models.md", "sweeps.md"])
+@pytest.mark.parametrize("page", ["features.md", "method.md", "paper.md", "models.md", "sweeps.md"])
 def test_commands(cli, table, data, page):
     cdms.write_table(table, "clean.parquet")
     run_page(cli, page)
