@@ -6,9 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from cdms_jax import features
 from cdms_jax.errors import require
 from cdms_jax.models.base import Estimate, Fit, Model, Params
 from cdms_jax.models.data import TrainingData
+from cdms_jax.models.exhibits import Exhibit
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,16 @@ class Sinh(Model):
         )
         fitted = np.array([[_least_squares(t[pool], y) for y in data.y[pool].T] for pool in pools])[owner]
         return Fit(dict(zip("abcd", np.moveaxis(fitted, 2, 0), strict=True)))
+
+    def describe(self, fit: Fit, names: tuple[str, ...], targets: tuple[str, ...]) -> list[Exhibit]:
+        scale, unit = (1e6, " in µs") if features.is_time(names[0]) else (1, "")
+        lines: list[Exhibit] = []
+        for index, target in enumerate(targets):
+            a, b, c, d = (fit.params[name][0, index] for name in "abcd")
+            curve = f"{a:.4g} sinh({b / scale:.4g} (t − {c * scale:.4g})) + {d:.4g}"
+            curve = curve.replace("+ -", "− ").replace("− -", "+ ")
+            lines.append(f"{target} = {curve} mm, with t = {' − '.join(names)}{unit}.")
+        return lines
 
     def predict(self, params: Params, x: Float[Array, "event feature"]) -> Estimate:
         a, b, c, d = (params[name][None] for name in "abcd")

@@ -10,6 +10,7 @@ from cdms_jax.evaluation.training import PART_NAMES
 from cdms_jax.report.page import COLOURS, PART_COLOURS, literal
 
 _MOST_POINTS = 8000
+_CENTRAL = [0.16, 0.5, 0.84]
 
 
 def against_truth(axis: Any, true: np.ndarray, predicted: np.ndarray, held: np.ndarray, name: str) -> None:
@@ -46,12 +47,17 @@ def residuals_by_position(axis: Any, positions: list[dict[str, Any]], name: str)
     axis.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, columnspacing=0.8, handletextpad=0.1)
 
 
+def band(axis: Any, x: np.ndarray, values: np.ndarray, **style: Any) -> None:
+    """The median and the central 68 % of `values`, which is (seed, point)."""
+    low, middle, high = pd.DataFrame(values).quantile(_CENTRAL).to_numpy()
+    (line,) = axis.plot(x, middle, lw=1, **style)
+    axis.fill_between(x, low, high, color=line.get_color(), alpha=0.25, lw=0)
+
+
 def learning_curves(axis: Any, history: dict[str, np.ndarray]) -> None:
+    epochs = 1 + np.arange(history["train"].shape[1])
     for part, label in (("train", "training, with dropout"), ("validation", "validation")):
-        curves = pd.DataFrame(history[part]).quantile([0.16, 0.5, 0.84]).to_numpy()
-        epochs = 1 + np.arange(curves.shape[1])
-        axis.plot(epochs, curves[1], color=PART_COLOURS[part], lw=1, label=label)
-        axis.fill_between(epochs, curves[0], curves[2], color=PART_COLOURS[part], alpha=0.25, lw=0)
+        band(axis, epochs, history[part], color=PART_COLOURS[part], label=label)
     axis.set(xlabel="epoch", ylabel="RMSE (mm)")
     logarithmic(axis)
 
@@ -70,7 +76,7 @@ def logarithmic(axis: Any) -> None:
 
 def coefficients(axis: Any, names: Sequence[str], weights: np.ndarray, *, labelled: bool = True) -> None:
     """`weights` is (seed, feature)."""
-    low, middle, high = np.quantile(weights, (0.16, 0.5, 0.84), axis=0)
+    low, middle, high = np.quantile(weights, _CENTRAL, axis=0)
     places = np.arange(len(names))
     axis.bar(places, middle, yerr=(middle - low, high - middle), color=COLOURS[0], error_kw={"lw": 0.6})
     step = 1 + len(names) // 100

@@ -11,21 +11,23 @@ from cdms_jax.errors import listed
 from cdms_jax.evaluation.splits import label
 from cdms_jax.features import tally
 from cdms_jax.inference.predictor import Predictor
+from cdms_jax.models.exhibits import Exhibit
 from cdms_jax.report import plots
 from cdms_jax.report.cells import rmse_table
-from cdms_jax.report.formulas import pareto_front, sinh_text
+from cdms_jax.report.exhibits import add_exhibits
 from cdms_jax.report.page import COLOURS, Page
 
 
 class Trained(Protocol):
     predictor: Predictor
-    history: dict[str, np.ndarray]
     settings: dict[str, Any]
     metrics: dict[str, Any]
     provenance: dict[str, Any]
 
     @property
     def predictions(self) -> pd.DataFrame: ...
+
+    def exhibits(self) -> list[Exhibit]: ...
 
 
 def run_page(run: Trained) -> Page:
@@ -34,7 +36,9 @@ def run_page(run: Trained) -> Page:
     page.text(what_it_saw(run))
     page.table(rmse_table(run.metrics))
     add_positions(page, run)
-    _add_model(page, run)
+    if exhibits := run.exhibits():
+        page.heading("Model")
+        add_exhibits(page, exhibits)
     page.heading("Record")
     page.code("Settings", yaml.safe_dump(run.settings, sort_keys=False))
     page.code("Inputs, device and versions", yaml.safe_dump(run.provenance, sort_keys=False))
@@ -118,41 +122,3 @@ def _add_residual_map(page: Page, table: pd.DataFrame, targets: tuple[str, ...])
         axis.set(xlabel=f"{targets[0]} (mm)", ylabel=f"{targets[1]} (mm)")
         axis.set_aspect("equal", adjustable="datalim")
         axis.figure.colorbar(dots, label="RMSE (mm)")
-
-
-def _add_model(page: Page, run: Trained) -> None:
-    params, names = run.predictor.params, run.predictor.names
-    page.heading("Model")
-    if "weights" in params:
-        caption = (
-            f"Weights of the standardised features for {run.predictor.targets[0]}: "
-            "the seeds' median, and their central 68%."
-        )
-        with page.figure("coefficients", caption, size=(9.6, 3.2)) as (axis,):
-            plots.coefficients(axis, names, params["weights"][..., 0])
-    elif "best_epoch" in run.history:
-        caption = (
-            "Learning curves: the seeds' median, and their central 68%. "
-            f"The median best epoch is {1 + np.median(run.history['best_epoch']):.0f}."
-        )
-        with page.figure("learning_curves", caption, size=(6, 3.4)) as (axis,):
-            plots.learning_curves(axis, run.history)
-            axis.legend()
-    elif "codes" in params:
-        page.text("The first seed's Pareto front. Times are in µs and the position in mm.")
-        page.table(pareto_front(run.predictor, run.history))
-    elif "members" in params:
-        from cdms_jax.models.blend import MEMBERS
-
-        weights, errors = params["weight"].mean(axis=0), np.sqrt(params["error"].sum(axis=2).mean(axis=0))
-        page.table(
-            pd.DataFrame(
-                {
-                    "member": MEMBERS[: len(weights)],
-                    "weight": weights,
-                    "RMSE at left-out training positions (mm)": errors,
-                }
-            )
-        )
-    else:
-        page.bullets(sinh_text(run.predictor, index) for index in range(len(run.predictor.targets)))

@@ -16,6 +16,8 @@ from cdms_jax.inference import checkpoint
 from cdms_jax.inference.predictor import Predictor
 from cdms_jax.io.output import staged
 from cdms_jax.io.paths import PathLike, as_path
+from cdms_jax.models.base import Fit
+from cdms_jax.models.exhibits import Exhibit
 from cdms_jax.table.files import read_table, write_table
 from cdms_jax.workflows import predict
 from cdms_jax.workflows.extract import extract_settings
@@ -62,6 +64,11 @@ class Run:
     def fiducial(self, radius_mm: float) -> pd.DataFrame:
         """For each cut near the radius, the shares of inner events kept and outer events leaking in."""
         return fiducial_curve(self.predictions, radius_mm)
+
+    def exhibits(self) -> list[Exhibit]:
+        """What the model says of its fit."""
+        predictor = self.predictor
+        return predictor.model.describe(Fit(predictor.params, self.history), predictor.names, predictor.targets)
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> Path:
         """Write the run folder, whole or not at all."""

@@ -15,6 +15,7 @@ from cdms_jax import runtime
 from cdms_jax.errors import require
 from cdms_jax.models.base import Estimate, Fit, Model, Params
 from cdms_jax.models.data import Moments, TrainingData
+from cdms_jax.models.exhibits import Bars, Exhibit
 
 
 class Path(NamedTuple):
@@ -28,6 +29,18 @@ class Affine(Model):
 
     def for_prediction(self) -> Model:
         return type(self)()
+
+    def describe(self, fit: Fit, names: tuple[str, ...], targets: tuple[str, ...]) -> list[Exhibit]:
+        return [
+            Bars(
+                "coefficients" if index == 0 else f"coefficients_{target}",
+                f"Weights of the standardised features for {target}: the seeds' median, and their central 68%.",
+                names,
+                fit.params["weights"][..., index],
+                "mm for each σ",
+            )
+            for index, target in enumerate(targets)
+        ]
 
     def predict(self, params: Params, x: Float[Array, "event feature"]) -> Estimate:
         slopes = params["weights"] / params["scale"][:, None]

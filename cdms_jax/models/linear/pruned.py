@@ -14,6 +14,7 @@ from cdms_jax import runtime
 from cdms_jax.errors import require
 from cdms_jax.models.base import Fit
 from cdms_jax.models.data import Moments, TrainingData
+from cdms_jax.models.exhibits import Exhibit
 from cdms_jax.models.linear.base import Affine, linear_params
 from cdms_jax.settings import require_choice
 
@@ -50,6 +51,10 @@ class Pruned(Affine):
         pruning = self.prune(data.moments)
         history = {"kept": pruning.kept, "p_values": p_values(pruning)}
         return Fit(linear_params(data.moments, pruning.weights), history)
+
+    def describe(self, fit: Fit, names: tuple[str, ...], targets: tuple[str, ...]) -> list[Exhibit]:
+        kept = np.median(fit.history["kept"].sum(axis=1))
+        return [f"Pruning kept {kept:.0f} of {len(names)} features.", *super().describe(fit, names, targets)]
 
 
 def p_values(pruning: Pruning) -> np.ndarray:

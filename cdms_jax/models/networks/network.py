@@ -12,6 +12,7 @@ from cdms_jax.errors import require
 from cdms_jax.io.journal import current_journal
 from cdms_jax.models.base import Estimate, Fit, Model, Params
 from cdms_jax.models.data import TrainingData
+from cdms_jax.models.exhibits import Curves, Exhibit
 from cdms_jax.models.networks import trainer as loop
 from cdms_jax.models.networks.settings import Trainer
 from cdms_jax.settings import require_positive
@@ -54,6 +55,15 @@ class Network(Model):
             module, replace(data, x=data.x[:, layout]), scaling, rates, self.trainer, current_journal()
         )
         return Fit({**scaling, "layout": np.stack([layout] * splits), "variables": variables}, history)
+
+    def describe(self, fit: Fit, names: tuple[str, ...], targets: tuple[str, ...]) -> list[Exhibit]:
+        caption = (
+            "Learning curves: the seeds' median, and their central 68%. "
+            f"The median best epoch is {1 + np.median(fit.history['best_epoch']):.0f}."
+        )
+        lines = {"training batches": fit.history["train"], "validation": fit.history["validation"]}
+        epochs = 1 + np.arange(fit.history["train"].shape[1])
+        return [Curves("learning_curves", caption, epochs, lines, "epoch", "RMSE (mm)", logarithmic=True)]
 
     def predict(self, params: Params, x: Float[Array, "event feature"]) -> Estimate:
         inputs = (x[:, params["layout"]] - params["mean"][None]) / params["scale"][None]

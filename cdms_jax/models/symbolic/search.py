@@ -12,6 +12,7 @@ from cdms_jax import features, progress, runtime
 from cdms_jax.errors import require
 from cdms_jax.models.base import Estimate, Fit, Model, Params
 from cdms_jax.models.data import TrainingData
+from cdms_jax.models.exhibits import Exhibit, Listing
 from cdms_jax.models.symbolic import formula
 from cdms_jax.settings import require_positive
 
@@ -65,6 +66,22 @@ class Symbolic(Model):
 
         with progress.task("Searching formulas", len(data.seeds)) as advance:
             return Fit(*runtime.over_groups(one, len(data.seeds), 1))
+
+    def describe(self, fit: Fit, names: tuple[str, ...], targets: tuple[str, ...]) -> list[Exhibit]:
+        front = runtime.take(fit.history, 0)
+        rows = np.flatnonzero(np.isfinite(front["rmse"]))
+        programs = formula.Program(*(front[name] for name in formula.Program._fields))
+        columns = {
+            "chosen": np.where(rows == front["chosen"], "✓", ""),
+            "length": np.count_nonzero(programs.codes[rows], axis=1),
+            "validation RMSE (mm)": front["rmse"][rows],
+            "formula": [formula.as_text(runtime.take(programs, row), list(names)) for row in rows],
+        }
+        caption = (
+            "The first seed's Pareto front, with times in µs and the position in mm. "
+            "The choice among them is made on validation events."
+        )
+        return [Listing(caption, columns)]
 
     def predict(self, params: Params, x: Float[Array, "event feature"]) -> Estimate:
         program = formula.Program(*(params[name] for name in formula.Program._fields))

@@ -5,10 +5,11 @@ import numpy as np
 from cdms_jax import features
 from cdms_jax.evaluation.metrics import metrics_of
 from cdms_jax.evaluation.training import PARTS
+from cdms_jax.models.base import Fit
 from cdms_jax.paper.bench import Bench, Trial
 from cdms_jax.paper.trials import DEPTHS
 from cdms_jax.report import plots
-from cdms_jax.report.formulas import pareto_front, sinh_text
+from cdms_jax.report.exhibits import add_exhibits
 from cdms_jax.report.page import COLOURS, PART_COLOURS, Page, literal
 
 _MOST_HISTOGRAMS = 6
@@ -16,7 +17,8 @@ _MOST_HISTOGRAMS = 6
 
 def add_analytic(page: Page, bench: Bench, trials: dict[str, Trial]) -> None:
     page.heading("Analytic benchmark")
-    page.bullets(sinh_text(trial.outcome.predictor) for trial in trials.values())
+    for trial in trials.values():
+        _add_model(page, trial)
     with page.figure(
         "sinh",
         "One time against position, with the fitted sinh. "
@@ -105,11 +107,13 @@ def add_networks(page: Page, bench: Bench, trials: dict[str, Trial]) -> None:
 
 def add_symbolic(page: Page, bench: Bench, trial: Trial) -> None:
     page.heading("Symbolic regression")
-    page.text(
-        "The first seed's Pareto front, with times in µs and the position in mm. "
-        "The choice among them is made on validation events."
-    )
-    page.table(pareto_front(trial.outcome.predictor, trial.outcome.history))
+    _add_model(page, trial)
+
+
+def _add_model(page: Page, trial: Trial) -> None:
+    predictor = trial.outcome.predictor
+    fit = Fit(predictor.params, trial.outcome.history)
+    add_exhibits(page, predictor.model.describe(fit, predictor.names, predictor.targets))
 
 
 def add_default(page: Page, bench: Bench, trials: dict[str, Trial]) -> None:
