@@ -32,3 +32,4 @@ class Flag(enum.IntFlag):
     UNLIKE_TRAINING = enum.auto()
     RUN_UNLIKE_TRAINING = enum.auto()
     OUTSIDE_SCAN = enum.auto()
+    REPEATED = enum.auto()

@@ -14,6 +14,10 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 T = TypeVar("T")
 R = TypeVar("R")
 
+_ROWS_A_CALL = (2**8, 2**12, 2**16)
+_ROWS_ON_A_CORE = 1024
+_BYTES_A_ROW = 2**16
+
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
@@ -52,6 +56,16 @@ def solve_positive(matrix: jax.Array, right: jax.Array) -> jax.Array:
 def _unbatched_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
     """A batched LAPACK call waits on XLA's thread pool, which deadlocks if every thread is in such a call."""
     return jax.custom_batching.sequential_vmap(function) if on_cpu() else function
+
+
+def gather(values: jax.Array, rows: jax.Array) -> jax.Array:
+    """`values[rows]`, for rows that are known to exist."""
+    return values.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def map_items(function: Callable[[Any], R], items: Any) -> R:
+    """All at once on an accelerator. On a CPU one after another, which keeps each one's work in the cache."""
+    return jax.lax.map(function, items) if on_cpu() else jax.vmap(function)(items)
 
 
 def batch_size(item_bytes: int, *, cpu: int, most: int) -> int:
@@ -121,6 +135,19 @@ def over_groups(run: Callable[[np.ndarray], T], count: int, size: int, on_exit: 
         return jax.tree.map(lambda leaf: np.asarray(leaf)[: len(members)], run(padded(members, size)))
 
     return concatenated(in_threads(run_group, range(0, count, size), on_exit))
+
+
+def over_rows(kernel: Callable[[Any, Any], T], shared: Any, rows: np.ndarray) -> T:
+    """A float64 kernel's results for any number of rows, which it gets in batches of a few sizes."""
+    most = next((size for size in _ROWS_A_CALL if size >= len(rows)), _ROWS_A_CALL[-1])
+    size = batch_size(_BYTES_A_ROW, cpu=_ROWS_ON_A_CORE, most=most)
+    resident = to_device(shared)
+
+    def run(start: int) -> T:
+        some = rows[start : start + size]
+        return take(in_float64(kernel, resident, padded(some, size)), slice(len(some)))
+
+    return concatenated(in_threads(run, range(0, len(rows), size)))
 
 
 def take(tree: T, index: Any) -> T:

@@ -9,7 +9,7 @@ PACKAGE = Path(cdms_jax.__file__).parent
 # A layer imports only from those before it.
 LAYERS = ["version", "errors", "settings", "progress", "detector", "features", "flags"]
 LAYERS += ["io", "runtime", "pulses", "table", "extraction"]
-LAYERS += ["simulation", "selection", "models", "inference", "evaluation", "report", "paper"]
+LAYERS += ["simulation", "selection", "models", "evaluation", "inference", "report", "paper"]
 LAYERS += ["workflows", "cli", "__init__", "__main__"]
 ONLY_IN = {
     "hydra": {"cli"},

@@ -1,5 +1,6 @@
-"""A table made ready for fitting: checked, its features and targets chosen, its bad rows set aside."""
+"""A table made ready for fitting: its features and targets chosen, and its bad rows set aside."""
 
+import functools
 import logging
 from collections import Counter
 from dataclasses import dataclass
@@ -9,17 +10,21 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from cdms_jax import features
-from cdms_jax.detector import reference_channel
 from cdms_jax.errors import listed, require
-from cdms_jax.features import COORDINATES, FEATURE_SETS, TARGETS
-from cdms_jax.settings import require_choice
-from cdms_jax.table import derived, marks, positions
-from cdms_jax.table.physics import require_physical
+from cdms_jax.evaluation.choosing import choose_features, choose_targets
+from cdms_jax.features import TARGETS
+from cdms_jax.flags import Flag
+from cdms_jax.table import derived, physics
+from cdms_jax.table.intake import Intake, take_in
+from cdms_jax.table.marks import Marks
+from cdms_jax.table.positions import TOLERANCE_MM, Positions, centres
 from cdms_jax.table.record import MIXED, Record
+from cdms_jax.table.runs import positions_of
 
-_MOST_FEATURES = 1024
-_FARTHEST_MM, _SHORTEST_SCAN_MM = 500, 0.2
+_FARTHEST_MM = 500
+_SHORTEST_SCAN_MM = 0.2
 _STRAY_SHARE = 0.02  # of the usual number of events at a position
+_FEWEST_EVENTS_AT_A_POSITION = 3
 
 _log = logging.getLogger(__name__)
 
@@ -35,91 +40,93 @@ class Dataset:
     names: tuple[str, ...]
     targets: tuple[str, ...]
     reference: str | None
-    usable: Bool[np.ndarray, " row"]
-    flags: np.ndarray  # why each of the table's rows is left out
+    marks: Marks  # why each of the table's rows is left out
+
+    @functools.cached_property
+    def usable(self) -> Bool[np.ndarray, " row"]:
+        return self.marks.clean
+
+    @functools.cached_property
+    def events(self) -> list[Int[np.ndarray, " _"]]:
+        """Those at each position."""
+        return np.split(np.argsort(self.runs, kind="stable"), np.cumsum(np.bincount(self.runs))[:-1])
 
     @property
     def left_out(self) -> Counter[str]:
         """Each row counts under its first reason."""
-        return features.reasons_in(text.partition("|")[0] for text in self.flags[~self.usable])
+        return self.marks.counts(first_only=True)
 
 
 def prepare(table: pd.DataFrame, chosen: str | tuple[str, ...], target: tuple[str, ...] | None = None) -> Dataset:
     """`table` is in the form that `read_table` gives."""
-    require(len(table), "has no rows.")
-    channels = derived.live_channels(table)
-    reference = reference_channel(channels) if channels else None
-    require_physical(table, reference)
-    if dead := sorted(set(features.channels_of(filter(features.is_time, table))) - set(channels)):
+    intake = take_in(table)
+    if dead := sorted(set(features.channels_of(filter(features.is_time, table))) - set(intake.channels)):
         _log.warning("Channel %s has no values in this table, and is not used.", listed(dead))
-    targets, y = _targets(table, target)
-    names = _feature_names(table, chosen, channels, reference)
+    targets, y = choose_targets(table, target)
+    names = choose_features(intake, chosen)
     require(not set(names) & {*TARGETS, *targets}, "The position cannot be one of the features.")
     require(
-        not (Record.of(table).templates == MIXED and features.uses_calibration(names)),
+        Record.of(table).templates != MIXED or not features.uses_calibration(names),
         "joins tables whose amplitudes come from different templates. "
         "Extract the files together, or with --calibration.",
     )
-    x = derived.matrix(table, names, reference)
-    flags = marks.row_flags(table, x, reference)
-    marks.add(flags, ~np.isfinite(y).all(axis=1), "no_position")
-    cuts = marks.marks_in(table, "cuts")
-    for reasons in set(cuts[(cuts != "") & (flags == "")]):
-        marks.add(flags, (cuts == reasons) & (flags == ""), f"cut:{reasons.replace('|', '+')}")
-    usable = flags == ""
-    require(usable.any(), f"has no usable row. The first is marked {flags[0]}.")
-    # A mistyped or cut-off label would count as a whole run.
-    runs = positions.number_positions(y[usable])
-    sizes = np.bincount(runs)[runs]
-    stray = np.zeros(len(table), bool)
-    stray[usable] = sizes < min(3, _STRAY_SHARE * np.median(sizes))
-    marks.add(flags, stray, "stray_position")
-    usable, runs = usable & ~stray, np.unique(runs[~stray[usable]], return_inverse=True)[1]
-    x, y = (np.ascontiguousarray(part if usable.all() else part[usable]) for part in (x, y))
-    require(np.abs(y).max() < _FARTHEST_MM, f"has a position of {np.abs(y).max():g}, which cannot be millimetres.")
-    where = positions.centres(y, runs)
-    require(len(where) > 1, f"has only one source position ({listed(where[0])} mm), and a model needs several.")
-    require(
-        np.ptp(y, axis=0).max() > _SHORTEST_SCAN_MM, f"its positions span {np.ptp(y):.3g}, which cannot be millimetres."
-    )
-    dataset = Dataset(x, y, runs, where, names, targets, reference, usable, flags)
-    if not usable.all():
-        _log.warning("%d of %d rows are left out: %s.", (~usable).sum(), len(usable), features.tally(dataset.left_out))
+    columns = derived.columns(intake.table, names, intake.reference)
+    marks = _marked(intake, columns, y)
+    runs = _positions_without_strays(table, y, marks).numbers
+    rows = np.flatnonzero(marks.clean)
+    where = centres(y[rows], runs)
+    _require_a_scan(y[rows], where, targets)
+    x = derived.stacked(columns, None if marks.clean.all() else rows)
+    dataset = Dataset(x, y[rows], runs, where, names, targets, intake.reference, marks)
+    if len(rows) < len(table):
+        _log.warning(
+            "%d of %d rows are left out: %s.", len(table) - len(rows), len(table), features.tally(dataset.left_out)
+        )
     return dataset
 
 
-def _targets(table: pd.DataFrame, target: tuple[str, ...] | None) -> tuple[tuple[str, ...], np.ndarray]:
-    present = [name for name in COORDINATES if name in table]
-    if not target:
-        varying = [name for name in present if table[name].max() - table[name].min() > positions.TOLERANCE_MM]
-        target = tuple(varying or (["radius"] if "radius" in table else present[:1]))
-        require(
-            target, f"has no column y (or x, z, radius) with the source position in mm. It has {listed(table.columns)}."
-        )
-    for name in target:
-        require_choice(name, "target", TARGETS)
-    require(
-        len(set(target)) == len(target) and (len(target) == 1 or "radius" not in target),
-        "target must be radius, or up to three of x, y and z.",
-    )
-    if target == ("radius",) and "radius" not in table and (plane := [name for name in "xy" if name in table]):
-        return target, np.linalg.norm(table[plane].to_numpy(), axis=1, keepdims=True)
-    return target, derived.matrix(table, target, None)
+def _marked(intake: Intake, columns: list[np.ndarray], y: np.ndarray) -> Marks:
+    marks = intake.marks
+    marks.add_if_clean(derived.any_missing(columns), Flag.MISSING_VALUE)
+    marks.add(~np.isfinite(y).all(axis=1), Flag.NO_POSITION)
+    cuts = Marks.of(intake.table, "cuts")
+    for number, reasons in enumerate(cuts.texts):
+        if reasons:
+            marks.add_if_clean(cuts.given == number, Flag.CUT, reasons.replace("|", "+"))
+    _mark_repeats(intake.table, y, marks)
+    require(marks.clean.any(), f"has no usable row. The first is marked {marks.take(slice(1)).text()[0]}.")
+    return marks
 
 
-def _feature_names(
-    table: pd.DataFrame, chosen: str | tuple[str, ...], channels: tuple[str, ...], reference: str | None
-) -> tuple[str, ...]:
-    if not isinstance(chosen, str):
-        names = tuple(name if name in table else features.canonical(name) for name in chosen)
-        require(0 < len(names) <= _MOST_FEATURES, f"features must name from 1 to {_MOST_FEATURES} columns.")
-        return names
+def _mark_repeats(table: pd.DataFrame, y: np.ndarray, marks: Marks) -> None:
+    """An event that is there twice would count twice, and could lie on both sides of a split."""
+    later, earlier = physics.repeated(table, marks.clean)
+    relabelled = np.abs(y[later] - y[earlier]).max(axis=1) > TOLERANCE_MM
     require(
-        channels,
-        f"has no pulse columns such as PCr20, only {listed(table.columns)}. Name your own with features=[a,b].",
+        not relabelled.any(),
+        f"holds the same events twice under different positions, in {relabelled.sum():,} rows. Check the labels.",
     )
-    if chosen == "auto":
-        has_crossings = any((features.parse(name) or "  ")[1] in features.CROSSINGS for name in table)
-        chosen = "timing" if has_crossings else "reduced"
-    require_choice(chosen, "features", ("auto", *FEATURE_SETS))
-    return features.feature_names(chosen, channels, reference)
+    marks.add(np.isin(np.arange(len(table)), later), Flag.REPEATED)
+
+
+def _positions_without_strays(table: pd.DataFrame, y: np.ndarray, marks: Marks) -> Positions:
+    """A mistyped or cut-off label would count as a whole run, so its row is marked."""
+    usable = marks.clean
+    found = positions_of(table.loc[usable, table.columns.intersection(["file", "series", "time", "event"])], y[usable])
+    sizes = np.bincount(found.numbers)[found.numbers]
+    stray = np.zeros(len(table), bool)
+    stray[usable] = sizes < min(_FEWEST_EVENTS_AT_A_POSITION, _STRAY_SHARE * np.median(sizes))
+    marks.add(stray, Flag.STRAY_POSITION)
+    return found._replace(numbers=pd.factorize(found.numbers[~stray[usable]], sort=True)[0])
+
+
+def _require_a_scan(y: np.ndarray, positions: np.ndarray, targets: tuple[str, ...]) -> None:
+    farthest = np.abs(y).max(axis=0)
+    require(
+        farthest.max() < _FARTHEST_MM,
+        f"has a position {targets[farthest.argmax()]} of {farthest.max():g}, which cannot be millimetres.",
+    )
+    require(len(positions) > 1, f"has only one source position ({listed(positions[0])} mm), and a model needs several.")
+    require(
+        np.ptp(y, axis=0).max() > _SHORTEST_SCAN_MM, f"its positions span {np.ptp(y):.3g}, which cannot be millimetres."
+    )

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from cdms_jax.errors import listed, require
-from cdms_jax.table.positions import number_positions
+from cdms_jax.table.positions import find_positions
 
 _RESAMPLES = 1000
 _ONE_SIGMA = (0.1587, 0.8413)
@@ -37,7 +37,7 @@ def fiducial_curve(predictions: pd.DataFrame, radius_mm: float) -> pd.DataFrame:
         f"but have radii of {listed(np.unique(true.round(2)), 8) or 'none'}. "
         "Train with split=leave_one_out.",
     )
-    runs = number_positions(events[plane].to_numpy(float))
+    runs = find_positions(events[plane].to_numpy(float)).numbers
     cuts = np.unique(np.append(radius_mm + np.arange(-10, 10.1, 0.25), radius_mm).clip(0))
     curve = {"cut_mm": cuts}
     for name, side in (("kept", inner), ("leaked", ~inner)):

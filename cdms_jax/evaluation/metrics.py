@@ -1,26 +1,25 @@
-"""A training's outcome as the numbers of metrics.json and the rows of predictions.csv."""
+"""A training's outcome as the numbers of metrics.json."""
 
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from cdms_jax import features
 from cdms_jax.evaluation import splits
 from cdms_jax.evaluation.dataset import Dataset
 from cdms_jax.evaluation.training import Outcome
-from cdms_jax.inference.predictor import prediction_table
 from cdms_jax.table.positions import TOLERANCE_MM
 
 
-def metrics_of(dataset: Dataset, outcome: Outcome) -> dict[str, Any]:
+def metrics_of(dataset: Dataset, outcome: Outcome, *, simulated: bool = False) -> dict[str, Any]:
     """With several coordinates, an error is the distance between predicted and true position."""
     hidden = frozenset().union(*outcome.folds)
-    held, errors = splits.at(dataset, hidden), outcome.position - dataset.y
-    pulls = np.abs(errors / np.maximum(outcome.sigma, 1e-300))[held]
+    held = splits.at(dataset, hidden)
+    errors = np.asarray(outcome.estimate.position) - dataset.y
+    pulls = np.abs(errors / np.maximum(np.asarray(outcome.estimate.spread), 1e-300))[held]
     by_position = []
     for number, position in enumerate(dataset.positions):
-        own, fold = (errors[dataset.runs == number], next((one for one in outcome.folds if number in one), None))
+        own = errors[dataset.events[number]]
+        fold = next((one for one in outcome.folds if number in one), None)
         by_position.append(
             {
                 "position_mm": position,
@@ -45,31 +44,9 @@ def metrics_of(dataset: Dataset, outcome: Outcome) -> dict[str, Any]:
             "events": len(dataset.x),
             "rows_left_out": dataset.left_out,
             "diverged_seeds": outcome.diverged,
-            "simulated": outcome.predictor.record.simulated,
+            "simulated": simulated,
         }
     )
-
-
-def predictions_of(table: pd.DataFrame, dataset: Dataset, outcome: Outcome) -> pd.DataFrame:
-    """Every row of the table. `split` says whether the fit behind a prediction had seen its position."""
-
-    def spread_out(values: np.ndarray, fill: Any) -> np.ndarray:
-        result = np.full((len(table), *values.shape[1:]), fill, values.dtype)
-        result[dataset.usable] = values
-        return result
-
-    held = splits.at(dataset, frozenset().union(*outcome.folds))
-    extra = {
-        name: spread_out(dataset.y[:, index], np.nan) for index, name in enumerate(dataset.targets) if name not in table
-    }
-    extra["split"] = spread_out(np.array(["learning", "held_out"], object)[held.astype(int)], "left_out")
-    estimates = (
-        spread_out(outcome.position, np.nan),
-        spread_out(outcome.sigma, np.nan),
-        spread_out(outcome.unusual, False),
-    )
-    labels = table[[name for name in table if not features.parse(name)]].copy()
-    return prediction_table(labels.assign(**extra), dataset.targets, *estimates, dataset.usable, dataset.flags.copy())
 
 
 def as_json(value: Any) -> Any:

@@ -15,6 +15,7 @@ from cdms_jax.table.positions import TOLERANCE_MM
 
 Hidden = frozenset[int]  # positions, by number
 _FEWEST_EVENTS = 10
+_WIDEST_JITTER_MM = 0.25
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def outer_folds(dataset: Dataset, split: Split) -> list[Hidden]:
     if split.kind == "leave_one_out":
         return [frozenset({number}) for number in range(count)]
     papers = [_matching(dataset, one) for one in HELD_OUT_MM] if dataset.targets == ("y",) else []
-    if papers and all(papers) and count >= 5:
+    if papers and all(papers) and count >= 5 and _are_exact(dataset):
         return [frozenset().union(*papers)]
     wanted = max(1, count // 4)
     return [frozenset(round((count - 1) * (index + 1) / (wanted + 1)) for index in range(wanted))]
@@ -85,22 +86,21 @@ def at(dataset: Dataset, hidden: Hidden) -> np.ndarray:
     return np.isin(np.arange(len(dataset.positions)), list(hidden))[dataset.runs]
 
 
+def events_at(dataset: Dataset, positions: Hidden, step: int = 1) -> np.ndarray:
+    """The numbers of the events at these positions, or of every so many of them."""
+    return np.concatenate([np.empty(0, int), *(dataset.events[number][::step] for number in sorted(positions))])
+
+
 def training_data(dataset: Dataset, jobs: Sequence[Job], split: Split) -> TrainingData:
-    """A job's split depends on its seed and on the events that it may see, and on nothing else."""
-    train, validation = (np.zeros((len(jobs), len(dataset.x)), bool) for _ in range(2))
-    pools = {hidden: ~at(dataset, hidden) for hidden in {job.hidden for job in jobs}}
-    for row, (hidden, seed) in enumerate(jobs):
-        pool = np.flatnonzero(pools[hidden])
-        require(
-            len(pool) >= _FEWEST_EVENTS,
-            f"leaves {len(pool)} events to learn from, and at least {_FEWEST_EVENTS} are needed.",
-        )
-        count = int(np.clip(round(split.validation_share * len(pool)), 1, len(pool) - 2))
-        validation[row, pool[np.random.default_rng(seed).choice(len(pool), count, replace=False, shuffle=False)]] = True
-        train[row] = pools[hidden] & ~validation[row]
-    return TrainingData(
-        dataset.x, dataset.y, dataset.names, dataset.runs, train, validation, np.array([job.seed for job in jobs])
+    hidden = np.zeros((len(jobs), len(dataset.positions)), bool)
+    for row, job in enumerate(jobs):
+        hidden[row, list(job.hidden)] = True
+    fewest = (~hidden @ np.bincount(dataset.runs)).min()
+    require(
+        fewest >= _FEWEST_EVENTS, f"leaves {fewest} events to learn from, and at least {_FEWEST_EVENTS} are needed."
     )
+    seeds = np.array([job.seed for job in jobs])
+    return TrainingData(dataset.x, dataset.y, dataset.names, dataset.runs, hidden, seeds, split.validation_share)
 
 
 def label(position: np.ndarray) -> str:
@@ -108,11 +108,18 @@ def label(position: np.ndarray) -> str:
     return text if len(position) == 1 else f"[{text}]"
 
 
+def _are_exact(dataset: Dataset) -> bool:
+    """Whether the positions are points, and not cells of a continuous range."""
+    return bool(np.median([dataset.y[events].std(axis=0).max() for events in dataset.events]) < _WIDEST_JITTER_MM)
+
+
 def _matching(dataset: Dataset, position: float | tuple[float, ...]) -> Hidden:
     require(
         np.size(position) == len(dataset.targets),
         f"Each of split.positions_mm must give {listed(dataset.targets)}, unlike {position}.",
     )
-    return frozenset(
-        np.flatnonzero(np.abs(dataset.positions - np.ravel(position)).max(axis=1) <= TOLERANCE_MM).tolist()
-    )
+    # Where labels jitter, the position asked for lies among a run's labels, and not at their mean.
+    distances = np.abs(dataset.positions - np.ravel(position))
+    nearest = int(distances.max(axis=1).argmin())
+    jitter = dataset.y[dataset.events[nearest]].std(axis=0)
+    return frozenset({nearest} if (distances[nearest] <= TOLERANCE_MM + 2 * jitter).all() else ())

@@ -1,141 +1,138 @@
-"""Fit a model on every fold and seed at once, score it, and size its error bars on left-out positions."""
+"""Fit a model on every fold and seed at once, and score it."""
 
 import logging
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float
 
 from cdms_jax import runtime
 from cdms_jax.errors import listed, require
 from cdms_jax.evaluation import splits
 from cdms_jax.evaluation.dataset import Dataset
+from cdms_jax.evaluation.error_bars import Checks, inner_checks
+from cdms_jax.evaluation.plan import Plan, plan_for
+from cdms_jax.evaluation.scoring import Score, Scorer, Task
 from cdms_jax.evaluation.settings import TrainSettings
-from cdms_jax.evaluation.splits import Hidden, Job
-from cdms_jax.inference.applying import in_chunks, seeds_kernel
-from cdms_jax.inference.predictor import Predictor, fit_novelty
-from cdms_jax.models.base import Fit, Model
-from cdms_jax.models.data import TrainingData
-from cdms_jax.table.record import Record
+from cdms_jax.evaluation.splits import Hidden
+from cdms_jax.models.base import Estimate, Fit
 
 PART_NAMES = {"train": "training", "validation": "validation", "held_out": "held-out"}
 PARTS = tuple(PART_NAMES)
+_MOST_FOLDS_AN_EVENT = 13  # beyond so many folds, each scores a share of its training and validation events
 
 _log = logging.getLogger(__name__)
 
 
 class Outcome(NamedTuple):
-    predictor: Predictor
-    history: dict[str, np.ndarray]  # of the predictor's seeds
-    seen: Hidden  # the positions that the predictor was fitted to
+    fit: Fit  # of the seeds that are kept
+    sigma_scale: Float[np.ndarray, " target"]
+    seen: Hidden  # the positions that it was fitted to
     folds: list[Hidden]
     rmse: dict[str, np.ndarray]  # for each of PARTS, one value a seed
-    inner_rmse: float
-    # For each usable event: from the fold that hid it, or else from the only fold.
-    position: np.ndarray
-    sigma: np.ndarray
-    unusual: np.ndarray
+    by_position: dict[str, tuple[np.ndarray, np.ndarray]]  # squared errors and counts, for PARTS and for "inner"
+    estimate: Estimate  # of each event, by the fold that hid it or else by the only fold. Its spread is σ
     diverged: list[int]
 
+    @property
+    def inner_rmse(self) -> float:
+        squares, counts = self.by_position["inner"]
+        return float(np.sqrt(squares.sum() / counts.sum())) if counts.any() else np.nan
 
-def run_training(dataset: Dataset, settings: TrainSettings, record: Record) -> Outcome:
-    seeds = range(settings.first_seed, settings.first_seed + settings.seeds)
-    folds = splits.outer_folds(dataset, settings.split)
-    final = frozenset() if settings.refit or settings.split.kind == "leave_one_out" else folds[0]
-    inner = {hidden: splits.inner_folds(dataset, hidden, settings.split) for hidden in (*folds, final)}
-    jobs = [Job(hidden, seed) for hidden in inner for seed in seeds]
-    jobs += [Job(hidden | more, seeds[0]) for hidden, extras in inner.items() for more in extras]
-    rows = {job: row for row, job in enumerate(dict.fromkeys(jobs))}
-    data = splits.training_data(dataset, list(rows), settings.split)
-    fits = _Fits(settings.model, dataset, data, settings.model.fit(data), rows)
 
-    diverged = [seed for seed in seeds if any(fits.diverged(Job(hidden, seed)) for hidden in inner)]
-    sound = [seed for seed in seeds if seed not in diverged]
-    require(sound, "Training diverged for every seed. Lower trainer.learning_rate.")
-    if diverged:
-        _log.warning("Seed %s diverged, and is left out of the model.", listed(diverged))
-    if settings.split.inner_folds and not all(inner.values()):
-        _log.warning(
-            "Too few positions to leave one out in training: "
-            "the error bars rest on validation events, and are too small."
-        )
+class _Scored(NamedTuple):
+    """A fold's scores on some events."""
 
-    squares, counts = np.zeros((len(PARTS), len(sound))), np.zeros((len(PARTS), len(sound)))
-    position, sigma, unusual = (np.empty(dataset.y.shape), np.empty(dataset.y.shape), np.empty(len(dataset.y), bool))
-    inner_errors = []
-    for hidden, extras in inner.items():
-        chosen, held = [rows[Job(hidden, seed)] for seed in sound], splits.at(dataset, hidden)
-        checks = [
-            (rows[job], splits.at(dataset, more))
-            for more in extras
-            if not fits.diverged(job := Job(hidden | more, seeds[0]))
-        ]
-        errors, spreads = fits.errors(checks or [(chosen[0], data.validation[chosen[0]])])
-        predictor = Predictor(
-            settings.model,
-            dataset.names,
-            dataset.reference,
-            dataset.targets,
-            runtime.take(fits.fit.params, chosen),
-            sigma_scale(errors, spreads),
-            fit_novelty(dataset.x, np.flatnonzero(~held)),
-            record,
-        )
-        if hidden == final:
-            kept, history = predictor, runtime.take(fits.fit.history, chosen)
-        if hidden in folds:
-            square, count = fits.squared_errors(chosen, held)
-            squares, counts = squares + square, counts + count
-            shown = held if len(folds) > 1 else slice(None)
-            position[shown], sigma[shown], unusual[shown] = predictor.estimate(dataset.x[shown])
-            inner_errors += [(errors**2).sum(axis=1)] if checks else []
+    hidden: Hidden
+    held: bool
+    events: np.ndarray
+    score: Score
 
-    rmse = np.full((len(PARTS), len(seeds)), np.nan)
-    rmse[:, np.isin(seeds, sound)] = np.sqrt(squares / np.where(counts > 0, counts, np.nan))
-    inner_rmse = float(np.sqrt(np.concatenate(inner_errors).mean())) if inner_errors else np.nan
-    seen = frozenset(range(len(dataset.positions))) - final
+
+def run_training(dataset: Dataset, settings: TrainSettings) -> Outcome:
+    plan = plan_for(dataset, settings)
+    data = splits.training_data(dataset, list(plan.rows), settings.split)
+    fit = settings.model.fit(data)
+    diverged = fit.history.get("diverged", np.zeros(len(plan.rows), bool))
+    sound = _sound_seeds(plan, diverged)
+    scorer = Scorer(settings.model, fit.params, data.x, data.y)
+    checks = inner_checks(dataset, data, plan, scorer, diverged, sound[0])
+    if settings.split.inner_folds and not all(plan.inner.values()):
+        _log.warning("Too few positions to leave one out in training: the error bars rest on validation events.")
+    validation = np.stack([data.validation_mask(seed) for seed in sound], axis=1)
+    scored = _score_folds(dataset, plan, scorer, sound, validation)
+    kept = plan.fits(plan.final, sound)
     return Outcome(
-        kept, history, seen, folds, dict(zip(PARTS, rmse, strict=True)), inner_rmse, position, sigma, unusual, diverged
+        fit=Fit(runtime.take(fit.params, kept), runtime.take(fit.history, kept)),
+        sigma_scale=checks[plan.final].sigma_scale,
+        seen=frozenset(range(len(dataset.positions))) - plan.final,
+        folds=plan.folds,
+        rmse=_rmse(scored, validation, np.isin(plan.seeds, sound)),
+        by_position=_by_position(dataset, scored, validation, [checks[hidden] for hidden in plan.folds]),
+        estimate=_estimate(scored, checks, every_fold=len(plan.folds) > 1),
+        diverged=[seed for seed in plan.seeds if seed not in sound],
     )
 
 
-def sigma_scale(errors: np.ndarray, spreads: np.ndarray) -> np.ndarray:
-    """The factor on a model's spread that best gives 68.3 % within one σ and 95.4 % within two."""
-    one, two = np.quantile(np.nan_to_num(np.abs(errors / spreads), nan=1e30, posinf=1e30), (0.6827, 0.9545), axis=0)
-    return np.sqrt(one * two / 2)
+def _sound_seeds(plan: Plan, diverged: Bool[np.ndarray, " split"]) -> list[int]:
+    failed = [seed for seed in plan.seeds if any(diverged[plan.fits(hidden, [seed])].any() for hidden in plan.inner)]
+    require(len(failed) < len(plan.seeds), "Training diverged for every seed. Lower trainer.learning_rate.")
+    if failed:
+        _log.warning("Seed %s diverged, and is left out of the model.", listed(failed))
+    return [seed for seed in plan.seeds if seed not in failed]
 
 
-@dataclass(frozen=True)
-class _Fits:
-    model: Model
-    dataset: Dataset
-    data: TrainingData
-    fit: Fit
-    rows: dict[Job, int]
+def _score_folds(
+    dataset: Dataset, plan: Plan, scorer: Scorer, seeds: list[int], validation: np.ndarray
+) -> list[_Scored]:
+    step = -(-len(plan.folds) // _MOST_FOLDS_AN_EVENT)
+    jobs = []
+    for number, hidden in enumerate(plan.folds):
+        some = np.arange(number % step, len(dataset.x), step)
+        jobs.append((hidden, False, some[~np.isin(dataset.runs[some], list(hidden))]))
+        jobs.append((hidden, True, splits.events_at(dataset, hidden)))
+    jobs = [job for job in jobs if len(job[2])]
+    scores = scorer([Task(plan.fits(hidden, seeds), events) for hidden, _, events in jobs], validation)
+    return [_Scored(*job, score) for job, score in zip(jobs, scores, strict=True)]
 
-    def diverged(self, job: Job) -> bool:
-        return "diverged" in self.fit.history and bool(self.fit.history["diverged"][self.rows[job]])
 
-    def _apply(self, rows: list[int], x: np.ndarray) -> Any:
-        return in_chunks(seeds_kernel(self.model.for_prediction()), runtime.take(self.fit.params, rows), x)
+def _parts(one: _Scored, sums: np.ndarray) -> np.ndarray:
+    """Sums (..., training or validation) as (part, ...)."""
+    nothing = np.zeros(len(sums))
+    return np.array([nothing, nothing, sums.sum(axis=1)] if one.held else [*sums.T, nothing])
 
-    def errors(self, checks: list[tuple[int, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
-        """The errors and spreads of single fits, each on its own events."""
-        return runtime.concatenated(
-            (estimate.position[:, 0] - truth[part], estimate.spread)
-            for row, events in checks
-            for truth in [self.dataset.y[events]]
-            for part, estimate in self._apply([row], self.dataset.x[events])
-        )
 
-    def squared_errors(self, rows: list[int], held: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Sums and counts, (part, seed)."""
-        squares, counts = np.zeros((len(PARTS), len(rows))), np.zeros((len(PARTS), len(rows)))
-        for part, estimate in self._apply(rows, self.dataset.x):
-            errors = ((estimate.position - self.dataset.y[part, None]) ** 2).sum(axis=2).T
-            masks = np.stack(
-                np.broadcast_arrays(self.data.train[rows, part], self.data.validation[rows, part], held[part])
-            )
-            squares += np.where(masks, errors, 0).sum(axis=2)
-            counts += masks.sum(axis=2)
-        return squares, counts
+def _counts(validation: Bool[np.ndarray, "event seed"], axis: int) -> np.ndarray:
+    chosen = np.count_nonzero(validation, axis=axis)
+    return np.stack([validation.shape[axis] - chosen, chosen], axis=1)
+
+
+def _rmse(scored: list[_Scored], validation: np.ndarray, sound: Bool[np.ndarray, " seed"]) -> dict[str, np.ndarray]:
+    squares = sum(_parts(one, one.score.by_seed) for one in scored)
+    counts = np.sum([_parts(one, _counts(validation[one.events], axis=0)) for one in scored], axis=0)
+    rmse = np.full((len(PARTS), len(sound)), np.nan)
+    rmse[:, sound] = np.sqrt(squares / np.where(counts > 0, counts, np.nan))
+    return dict(zip(PARTS, rmse, strict=True))
+
+
+def _by_position(
+    dataset: Dataset, scored: list[_Scored], validation: np.ndarray, checks: list[Checks]
+) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    def summed(events: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return np.array([np.bincount(dataset.runs[events], row, len(dataset.positions)) for row in rows])
+
+    seeds = _counts(validation, axis=1)
+    squares = np.sum([summed(one.events, _parts(one, one.score.by_event)) for one in scored], axis=0)
+    counts = np.sum([summed(one.events, _parts(one, seeds[one.events])) for one in scored], axis=0)
+    inner = np.zeros((2, len(dataset.positions)))
+    for one in (one for one in checks if one.left_out):
+        inner += summed(one.events, np.array([(one.errors**2).sum(axis=1), np.ones(len(one.events))]))
+    return dict(zip(PARTS, zip(squares, counts, strict=True), strict=True)) | {"inner": (inner[0], inner[1])}
+
+
+def _estimate(scored: list[_Scored], checks: dict[Hidden, Checks], *, every_fold: bool) -> Estimate:
+    shown = [one for one in scored if one.held or not every_fold]
+    estimates = runtime.concatenated(
+        one.score.estimate._replace(spread=one.score.estimate.spread * checks[one.hidden].sigma_scale) for one in shown
+    )
+    return runtime.take(estimates, np.argsort(np.concatenate([one.events for one in shown])))

@@ -10,9 +10,12 @@ import pandas as pd
 from jaxtyping import Array, Float
 
 from cdms_jax import features, runtime
-from cdms_jax.inference.applying import each_seed, in_chunks
-from cdms_jax.models.base import Model, Params
-from cdms_jax.table import derived, marks
+from cdms_jax.flags import Flag
+from cdms_jax.models.applying import each_seed, pooled
+from cdms_jax.models.base import Estimate, Model, Params
+from cdms_jax.table import derived
+from cdms_jax.table.intake import Intake
+from cdms_jax.table.marks import Marks
 from cdms_jax.table.record import Record, stamp_columns
 
 _NOVELTY_EVENTS = 20_000
@@ -48,32 +51,33 @@ class Predictor:
     novelty: Novelty
     record: Record  # of the training table
 
-    def estimate(self, x: Float[np.ndarray, "event feature"]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The seeds' mean position, its standard error, and whether the event is unlike the training data."""
-        chunks = in_chunks(prediction_kernel(self.model.for_prediction()), (self.params, self.novelty), x)
-        position, spread, distance = runtime.concatenated(result for _, result in chunks)
-        return position, spread * self.sigma_scale, ~(distance <= 1)
+    def estimate(self, x: Float[np.ndarray, "event feature"]) -> tuple[Estimate, np.ndarray]:
+        """The seeds' mean, whose spread is σ, and whether each event is unlike the training data."""
+        kernel = prediction_kernel(self.model.for_prediction())
+        estimate, distance = runtime.over_rows(kernel, (self.params, self.novelty), x)
+        return estimate._replace(spread=estimate.spread * self.sigma_scale), ~(distance <= 1)
 
-    def predict(self, table: pd.DataFrame) -> pd.DataFrame:
-        """One row for each of a tidy table's rows. A row that cannot be used gets NaN and a flag."""
-        x = derived.matrix(table, self.names, self.reference)
-        flags = marks.row_flags(table, x, self.reference)
-        usable = flags == ""
-        position, sigma, unusual = self.estimate(x)
-        return prediction_table(table, self.targets, position, sigma, unusual & usable, usable, flags)
+    def predict(self, intake: Intake) -> pd.DataFrame:
+        """One row for each of a table's rows. A row that cannot be used gets NaN and a flag."""
+        columns = derived.columns(intake.table, self.names, self.reference)
+        marks = intake.marks
+        marks.add_if_clean(derived.any_missing(columns), Flag.MISSING_VALUE)
+        usable = marks.clean
+        estimate, unusual = self.estimate(derived.stacked(columns))
+        marks.add(unusual & usable, Flag.UNLIKE_TRAINING)
+        return prediction_table(intake.table, self.targets, estimate, usable, marks)
 
 
 def prediction_table(
     table: pd.DataFrame,
     targets: tuple[str, ...],
-    position: np.ndarray,
-    sigma: np.ndarray,
-    unusual: np.ndarray,
+    estimate: Estimate,
     usable: np.ndarray,
-    flags: np.ndarray,
+    marks: Marks,
 ) -> pd.DataFrame:
+    position, sigma = np.asarray(estimate.position), np.asarray(estimate.spread)
     finite = np.isfinite(position + sigma).all(axis=1)
-    marks.add(flags, unusual | (usable & ~finite), "unlike_training")
+    marks.add(usable & ~finite, Flag.UNLIKE_TRAINING)
     position, sigma = (np.where((usable & finite)[:, None], part, np.nan) for part in (position, sigma))
     results: dict[str, np.ndarray] = {}
     for index, name in enumerate(targets):
@@ -87,17 +91,16 @@ def prediction_table(
     kept = [
         name for name in table if not features.parse(name) and name not in (*results, "flags", *stamp_columns(table))
     ]
-    result = table[kept].assign(**results, flags=flags)
+    result = table[kept].assign(**results, flags=marks.text())
     result.attrs = {}  # the record is that of the features
     return result
 
 
 @functools.cache
 def prediction_kernel(model: Model) -> Callable[[Any, Any], Any]:
-    def predict(shared: tuple[Params, Novelty], x: Array) -> tuple[Array, Any, Array]:
+    def predict(shared: tuple[Params, Novelty], x: Array) -> tuple[Estimate, Array]:
         params, novelty = shared
-        position, spread = each_seed(model, params, x)
         whitened = runtime.matmul((x - novelty.mean[None]).astype("float32"), novelty.whitening.astype("float32"))
-        return position.mean(axis=1), spread, (whitened**2).sum(axis=1)
+        return pooled(each_seed(model, params, x)), (whitened**2).sum(axis=1)
 
     return runtime.compile_sharded(predict)

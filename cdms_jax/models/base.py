@@ -31,6 +31,7 @@ class Model(abc.ABC):
     """Subclasses are frozen dataclasses whose fields are the model's settings."""
 
     kind: ClassVar[str]
+    uses_seed: ClassVar[bool] = True  # if not, one fit serves every seed
 
     def columns(self) -> tuple[str, ...] | None:
         """The inputs, for a model that names its own and ignores `features`."""

@@ -25,12 +25,13 @@ class Sinh(Model):
         return (self.column, self.minus) if self.minus else (self.column,)
 
     def fit(self, data: TrainingData) -> Fit:
-        pools, owner = data.pools
+        _, distinct, owner = np.unique(data.hidden, axis=0, return_index=True, return_inverse=True)
+        pools = [data.seen_events(split) for split in distinct]
         t = _parameter(data.x)
         require(
             all(np.ptp(t[pool]) > 0 for pool in pools), f"{' − '.join(self.columns())} is constant, so no sinh fits it."
         )
-        fitted = np.array([[_least_squares(t[pool], y) for y in data.y[pool].T] for pool in pools])[owner]
+        fitted = np.array([[_least_squares(t[pool], y) for y in data.y[pool].T] for pool in pools])[owner.ravel()]
         return Fit(dict(zip("abcd", np.moveaxis(fitted, 2, 0), strict=True)))
 
     def describe(self, fit: Fit, names: tuple[str, ...], targets: tuple[str, ...]) -> list[Exhibit]:

@@ -10,6 +10,7 @@ import pandas as pd
 from cdms_jax.errors import require
 from cdms_jax.evaluation import splits
 from cdms_jax.evaluation.dataset import Dataset, prepare
+from cdms_jax.evaluation.linear import linear_rmse
 from cdms_jax.evaluation.settings import TrainSettings
 from cdms_jax.evaluation.training import PART_NAMES, PARTS, Outcome, run_training
 from cdms_jax.features import FEATURE_SETS
@@ -18,7 +19,6 @@ from cdms_jax.models.data import TrainingData
 from cdms_jax.paper.settings import StudySettings
 from cdms_jax.settings import plain
 from cdms_jax.table.derived import MissingColumnsError
-from cdms_jax.table.record import Record
 
 
 class Trial(NamedTuple):
@@ -61,21 +61,16 @@ class Bench:
             return None
         journal = self._journal and Journal(self._journal.folder / label)
         with keeping(journal):
-            return Trial(dataset, run_training(dataset, settings, Record.of(self.table)), settings)
+            return Trial(dataset, run_training(dataset, settings), settings)
 
     def linear_rmse(self, name: str, weights: np.ndarray) -> dict[str, np.ndarray]:
         """For each part, (split, variant), of standardised weights (split, variant, feature)."""
-        data, held, result = self.data(name), self.held(name), []
-        for split, moments in enumerate(
-            zip(data.moments.mean, data.moments.scale, data.moments.target_mean, strict=True)
-        ):
-            mean, scale, intercept = moments
-            slopes = weights[split] / scale
-            errors = (data.x @ slopes.T + (intercept - slopes @ mean) - data.y) ** 2
-            result.append(
-                [np.sqrt(errors[rows].mean(axis=0)) for rows in (data.train[split], data.validation[split], held)]
-            )
-        return dict(zip(PARTS, np.moveaxis(np.array(result), 1, 0), strict=True))
+        data = self.data(name)
+        moments = data.moments
+        slopes = weights / moments.scale[:, None]
+        offsets = moments.target_mean - np.einsum("svf,sf->sv", slopes, moments.mean)
+        validation = np.array([data.validation_mask(seed) for seed in data.seeds])
+        return dict(zip(PARTS, linear_rmse(data.x, data.y, slopes, offsets, validation, self.held(name)), strict=True))
 
     def note(
         self, analysis: str, features: str, model: str, quantity: str, values: Sequence[float] | np.ndarray | float

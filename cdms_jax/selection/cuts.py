@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from cdms_jax.detector import LINES_KEV, reference_channel
+from cdms_jax.detector import LINES_KEV
 from cdms_jax.errors import listed, require
 from cdms_jax.features import TARGETS, column
 from cdms_jax.selection import lines, stored
 from cdms_jax.selection.gain import Gains, fit_gains
 from cdms_jax.settings import plain, require_positive
-from cdms_jax.table import derived, marks
-from cdms_jax.table.physics import require_physical
-from cdms_jax.table.positions import number_positions, visits
+from cdms_jax.table.intake import take_in
+from cdms_jax.table.marks import Marks
+from cdms_jax.table.runs import find_runs
 
 CUTS = ("integral", "timing", "share", "energy")
 _DRIFTING_WINDOW = 0.11  # of the lines, before the gain is corrected
@@ -50,15 +50,15 @@ class Selection(NamedTuple):
 
 
 def select_events(table: pd.DataFrame, settings: SelectSettings) -> Selection:
-    channels = derived.live_channels(table)
-    require(channels, "has no pulse columns such as PCr20.")
-    reference = reference_channel(channels)
-    require_physical(table, reference)
+    _, channels, reference, marks = take_in(table)
+    require(channels and reference, "has no pulse columns such as PCr20.")
+    assert reference
     found = stored.quantities(table, channels, reference)
     require(found, "has neither the amplitudes nor the times that the cuts need.")
-    good = marks.row_flags(table, np.hstack(list(found.values())), reference) == ""
+    good = marks.clean & np.isfinite(np.hstack(list(found.values()))).all(axis=1)
     points = table[[name for name in TARGETS if name in table]].to_numpy(float)
-    runs = _runs(table, points, good & np.isfinite(points).all(axis=1))
+    runs = np.full(len(table), -1)
+    runs[good] = find_runs(table[good])
     groups = [np.flatnonzero(runs == run) for run in range(runs.max() + 1)]
     notes, gains = [], None
 
@@ -103,7 +103,7 @@ def select_events(table: pd.DataFrame, settings: SelectSettings) -> Selection:
 
     cuts = np.full(len(table), "", object)
     for name, rows in failed.items():
-        marks.add(cuts, rows, name)
+        cuts[rows] = np.where(cuts[rows] == "", name, cuts[rows] + f"|{name}")
     for note in notes:
         _log.warning(note)
     record = {"settings": plain(settings), "channels": channels, "reference": reference, "bounds": bounds}
@@ -114,21 +114,12 @@ def select_events(table: pd.DataFrame, settings: SelectSettings) -> Selection:
 
 def cut_flow(table: pd.DataFrame) -> pd.DataFrame:
     """How many rows each step marks by itself, and how many are left after it and all before."""
-    cuts = pd.Series(marks.marks_in(table, "cuts"))
-    steps = {"all events": np.zeros(len(table), bool), "flags": marks.marks_in(table, "flags") != ""}
+    cuts = pd.Series(Marks.of(table, "cuts").text())
+    steps = {"all events": np.zeros(len(table), bool), "flags": ~Marks.of(table).clean}
     steps |= {name: cuts.str.contains(name).to_numpy(bool) for name in CUTS}
     left = (~np.logical_or.accumulate(list(steps.values()))).sum(axis=1)
     marked = [int(rows.sum()) for rows in steps.values()]
     return pd.DataFrame({"step": list(steps), "marked": marked, "left": left, "left (%)": 100 * left / len(table)})
-
-
-def _runs(table: pd.DataFrame, points: np.ndarray, good: np.ndarray) -> np.ndarray:
-    """A number for each stay of the source at one position; −1 for a bad row."""
-    runs = np.full(len(table), -1)
-    runs[good] = number_positions(points[good])
-    if pd.api.types.is_numeric_dtype(table.get("time")) and good.any():
-        runs[good] = visits(table["time"].to_numpy(float)[good], runs[good])
-    return runs
 
 
 def _scales(total: np.ndarray, groups: list[np.ndarray], lines_kev: tuple[float, ...], window: float) -> np.ndarray:

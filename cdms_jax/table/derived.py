@@ -4,12 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from cdms_jax import features
 from cdms_jax.errors import CdmsError, listed, suggestion
 from cdms_jax.features import CROSSINGS, REDUCED, TIME_ZERO, column
 from cdms_jax.io.tables.read import numbers_in
+
+_FROM_TIME_ZERO = (*CROSSINGS, "start")
+_ROWS_A_BLOCK = 2048  # so that turning columns into rows stays in the cache
 
 
 class MissingColumnsError(CdmsError):
@@ -18,35 +21,33 @@ class MissingColumnsError(CdmsError):
 
 def live_channels(table: pd.DataFrame) -> tuple[str, ...]:
     """The channels with any time in the table. A lone amplitude, such as a total, makes no channel."""
-    found = features.channels_of(name for name in table if features.is_time(name) and table[name].notna().any())
-    return found or features.channels_of(name for name in table if features.parse(name) and table[name].notna().any())
+    filled = [name for name in table if features.parse(name) and table[name].first_valid_index() is not None]
+    return features.channels_of(filter(features.is_time, filled)) or features.channels_of(filled)
+
+
+def from_reference(table: pd.DataFrame, reference: str | None) -> pd.DataFrame:
+    """The table with its times counted from the reference channel's r20. The original is not changed."""
+    zero = _start_of(table, reference) if reference else None
+    if zero is None or not zero.any():
+        return table
+    names = [name for name in table if (parsed := features.parse(name)) and parsed[1] in _FROM_TIME_ZERO]
+    with np.errstate(invalid="ignore"):
+        return table.assign(**{name: table[name].to_numpy() - zero for name in names})
 
 
 def values_of(table: pd.DataFrame, name: str, reference: str | None) -> np.ndarray | None:
-    """A column, with times counted from the reference channel's r20, or None if the table cannot give it."""
-    channel, quantity = features.parse(name) or ("", "")
-
-    def start_of(one: str) -> np.ndarray | None:
-        return next(
-            (table[key].to_numpy() for key in (column(one, TIME_ZERO), column(one, "start")) if key in table), None
-        )
-
-    if quantity in (*CROSSINGS, "start"):
-        own = (
-            start_of(channel) if quantity in (TIME_ZERO, "start") else table[name].to_numpy() if name in table else None
-        )
-        zero = start_of(reference) if reference else None
-        if own is None:
-            return np.zeros(len(table)) if name == column(reference or "", TIME_ZERO) else None
-        with np.errstate(invalid="ignore"):
-            return own if zero is None else own - zero
+    """A column of a table that `from_reference` gave, or None if the table cannot give it."""
     if name in table:
         return table[name].to_numpy() if table[name].dtype == np.float64 else numbers_in(table[name])
-    if quantity in REDUCED:
-        later, earlier = (values_of(table, column(channel, str(part)), reference) for part in REDUCED[quantity])
-        with np.errstate(invalid="ignore"):
-            return None if later is None or earlier is None else later - earlier
-    return None
+    channel, quantity = features.parse(name) or ("", "")
+    if quantity in (TIME_ZERO, "start"):
+        start = _start_of(table, channel)
+        return np.zeros(len(table)) if start is None and channel == reference else start
+    if quantity not in REDUCED:
+        return None
+    later, earlier = (values_of(table, column(channel, str(part)), reference) for part in REDUCED[quantity])
+    with np.errstate(invalid="ignore"):
+        return None if later is None or earlier is None else later - earlier
 
 
 def available(table: pd.DataFrame, names: Sequence[str], reference: str | None) -> list[str]:
@@ -54,16 +55,40 @@ def available(table: pd.DataFrame, names: Sequence[str], reference: str | None) 
     return [name for name in names if name in head or values_of(head, name, reference) is not None]
 
 
-def matrix(table: pd.DataFrame, names: Sequence[str], reference: str | None) -> Float[np.ndarray, "event feature"]:
-    result, absent = np.empty((len(names), len(table))), []
-    for row, name in enumerate(names):
-        if (values := values_of(table, name, reference)) is None:
-            absent.append(name)
-        else:
-            result[row] = values
-    if absent:
+def columns(table: pd.DataFrame, names: Sequence[str], reference: str | None) -> list[np.ndarray]:
+    """These columns of a table that `from_reference` gave."""
+    found = {name: values for name in names if (values := values_of(table, name, reference)) is not None}
+    if absent := [name for name in names if name not in found]:
         channels = [one for one in features.channels_of(absent) if one not in features.channels_of(table.columns)]
         what = f"channel {listed(channels)} ({listed(absent, 3)})" if channels else f"column {listed(absent)}"
         hint = f" {suggestion(absent[0], map(str, table.columns))}" if len(absent) == 1 else ""
         raise MissingColumnsError(f"lacks the {what}.{hint}")
-    return result.T
+    return [found[name] for name in names]
+
+
+def any_missing(values: Sequence[np.ndarray]) -> Bool[np.ndarray, " row"]:
+    finite = np.ones(len(values[0]), bool)
+    for one in values:
+        finite &= np.isfinite(one)
+    return ~finite
+
+
+def stacked(values: Sequence[np.ndarray], rows: np.ndarray | None = None) -> Float[np.ndarray, "event feature"]:
+    """Columns side by side, for all rows or those with these numbers."""
+    count = len(values[0]) if rows is None else len(rows)
+    result = np.empty((count, len(values)))
+    for start in range(0, count, _ROWS_A_BLOCK):
+        block = slice(start, start + _ROWS_A_BLOCK)
+        chosen = block if rows is None else rows[block]
+        result[block] = np.array([one[chosen] for one in values]).T
+    return result
+
+
+def matrix(table: pd.DataFrame, names: Sequence[str], reference: str | None) -> Float[np.ndarray, "event feature"]:
+    """These features of any tidy table."""
+    return stacked(columns(from_reference(table, reference), names, reference))
+
+
+def _start_of(table: pd.DataFrame, channel: str) -> np.ndarray | None:
+    names = (column(channel, TIME_ZERO), column(channel, "start"))
+    return next((table[name].to_numpy() for name in names if name in table), None)

@@ -1,6 +1,5 @@
 """`predict`: positions for tables or raw traces."""
 
-import itertools
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,6 +14,7 @@ from cdms_jax import features, progress
 from cdms_jax.errors import blame, require
 from cdms_jax.extraction import job
 from cdms_jax.extraction.source import ExtractSettings, Input
+from cdms_jax.flags import Flag
 from cdms_jax.inference.predictor import Predictor
 from cdms_jax.io.journal import Journal, Notebook, journal_for
 from cdms_jax.io.paths import require_distinct
@@ -24,9 +24,8 @@ from cdms_jax.io.tables.write import check_table_output
 from cdms_jax.io.traces import is_trace_file
 from cdms_jax.selection import stored
 from cdms_jax.settings import plain
-from cdms_jax.table import marks
 from cdms_jax.table.files import record_of_file, write_table
-from cdms_jax.table.physics import require_physical
+from cdms_jax.table.intake import take_in
 from cdms_jax.table.record import Record
 from cdms_jax.workflows.extract import as_inputs
 
@@ -114,20 +113,16 @@ def _of_table(predictor: Predictor, chunks: Iterable[pd.DataFrame], theirs: Reco
         alike or not features.uses_calibration(predictor.names),
         f"its amplitudes come from other templates than the model's. {again}",
     )
-    chunks = iter(chunks)
-    first = next(chunks)
-    require_physical(first, predictor.reference)
-    for chunk in itertools.chain([first], chunks):
-        yield _marked(predictor, chunk) if alike else predictor.predict(chunk)
+    for number, chunk in enumerate(chunks):
+        yield _marked(predictor, chunk, may_refuse=number == 0, cuts=alike)
 
 
-def _marked(predictor: Predictor, table: pd.DataFrame) -> pd.DataFrame:
+def _marked(predictor: Predictor, table: pd.DataFrame, *, may_refuse: bool = False, cuts: bool = True) -> pd.DataFrame:
     """Predictions, flagged where they fail the training data's cuts. Those keep their positions."""
-    if not (selection := predictor.record.selection):
-        return predictor.predict(table)
-    table = stored.with_gains(table, selection)
-    result = predictor.predict(table)
-    flags = marks.marks_in(result, "flags")
-    for name, failed in stored.failures(table, selection).items():
-        marks.add(flags, failed, f"cut:{name}")
-    return result.assign(flags=flags)
+    selection = predictor.record.selection if cuts else None
+    table = stored.with_gains(table, dict(selection)) if selection else table
+    intake = take_in(table, predictor.reference, may_refuse=may_refuse)
+    result = predictor.predict(intake)
+    for name, failed in (stored.failures(table, dict(selection)) if selection else {}).items():
+        intake.marks.add(failed, Flag.CUT, name)
+    return result.assign(flags=intake.marks.text())

@@ -8,9 +8,10 @@ import pandas as pd
 
 from cdms_jax.errors import blame, listed
 from cdms_jax.evaluation.dataset import prepare
-from cdms_jax.evaluation.metrics import metrics_of, predictions_of
+from cdms_jax.evaluation.metrics import metrics_of
 from cdms_jax.evaluation.settings import TrainSettings
 from cdms_jax.evaluation.training import run_training
+from cdms_jax.inference.building import predictions_of, predictor_of
 from cdms_jax.io.journal import Journal, keeping
 from cdms_jax.io.paths import PathLike, as_paths, checksum
 from cdms_jax.io.published import SHA256
@@ -49,10 +50,13 @@ def train(table: TableInput = None, **settings: Any) -> Run:
 def train_on(scan: Scan, settings: TrainSettings, journal: Journal | None = None) -> Run:
     with blame(scan.name), keeping(journal):
         dataset = prepare(scan.table, settings.model.columns() or settings.features, settings.target)
-        outcome = run_training(dataset, settings, Record.of(scan.table))
-    metrics, predictions = metrics_of(dataset, outcome), predictions_of(scan.table, dataset, outcome)
+        outcome = run_training(dataset, settings)
+        record = Record.of(scan.table)
+    predictor = predictor_of(dataset, outcome, settings.model, record)
+    metrics = metrics_of(dataset, outcome, simulated=record.simulated)
+    predictions = predictions_of(scan.table, dataset, outcome, predictor)
     stored = settings.to_mapping() | ({} if scan.reading == TableSettings() else {"table": vars(scan.reading)})
-    return Run(outcome.predictor, outcome.history, stored, metrics, provenance(scan.checksums), predictions)
+    return Run(predictor, outcome.fit.history, stored, metrics, provenance(scan.checksums), predictions)
 
 
 def job_of(scan: Scan, settings: TrainSettings) -> list[Any]:

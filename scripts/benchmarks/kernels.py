@@ -93,13 +93,14 @@ def networks(scan):
         options = {"model": f"dnn{depth}", "features": "reduced", "seeds": SEEDS, "split": {"inner_folds": 0}}
         run, first, best = first_and_best(lambda options=options: cdms.train(scan, **options), repeats=1)
         shares = [
-            (data.x, data.y, data.train[seed], data.validation[seed], depth, PEER_EPOCHS, seed) for seed in range(cores)
+            (data.x, data.y, data.train_events(seed), data.validation_events(seed), depth, PEER_EPOCHS, seed)
+            for seed in range(cores)
         ]
         errors, seconds = on_every_core(peers.torch_network, shares)
         ours = run.history["validation"][:, :PEER_EPOCHS].min(axis=1)
         assert abs(np.mean(errors) - ours.mean()) < 3 * ours.std(), (errors, ours)
         weights = 19 * 32 + (depth - 2) * 32 * 32 + 32
-        flops = SEEDS * EPOCHS * weights * (6 * data.train[0].sum() + 2 * data.validation[0].sum())
+        flops = SEEDS * EPOCHS * weights * (6 * data.train_counts[0] + 2 * data.validation_counts[0])
         rates = SEEDS * EPOCHS / best, cores * PEER_EPOCHS / seconds
         yield row(
             f"DNN-{depth}, 50 seeds",
@@ -125,7 +126,8 @@ def regressions(scan):
 
     weights, first, best = first_and_best(paths, repeats=7)
     shares = [
-        (peers.linear_paths, data.x, data.y[:, 0], masks, RIDGE, LASSO) for masks in np.array_split(data.train, cores)
+        (peers.linear_paths, data.x, data.y[:, 0], masks, RIDGE, LASSO)
+        for masks in np.array_split([data.train_events(split) for split in range(SEEDS)], cores)
     ]
     theirs, seconds = on_every_core(peers.over_splits, shares)
     assert np.allclose(weights, np.concatenate(theirs), atol=1e-4)
@@ -136,7 +138,7 @@ def regressions(scan):
 
     kept, first, best = first_and_best(lambda: Pruned().prune(dataclasses.replace(data).moments).kept, repeats=7)
     theirs, seconds = on_every_core(
-        peers.over_splits, [(peers.vif_pruning, data.x, None, data.train[[core]]) for core in range(cores)]
+        peers.over_splits, [(peers.vif_pruning, data.x, None, [data.train_events(core)]) for core in range(cores)]
     )
     assert list(itertools.chain(*theirs)) == [np.flatnonzero(mask).tolist() for mask in kept[:cores]]
     yield row(

@@ -70,7 +70,8 @@ def test_leave_one_out_is_each_position_held_out_in_turn():
 
 def test_refit_keeps_the_evaluation_and_saves_a_model_of_all_positions(table, tmp_path):
     plain, refitted = (cdms.train(table, model="ridge", refit=refit) for refit in (False, True))
-    assert refitted.metrics["rmse_mm"] == plain.metrics["rmse_mm"]
+    for part, values in plain.metrics["rmse_mm"].items():  # the sums are added up in another order
+        assert refitted.metrics["rmse_mm"][part] == pytest.approx(values, rel=1e-10)
     everything = cdms.train(table, model="ridge", split={"positions_mm": []})
     np.testing.assert_allclose(refitted.predict(table)["y_pred"], everything.predictions["y_pred"], atol=1e-9)
     assert "saved model saw all positions" in (refitted.save(tmp_path / "run") / "report.html").read_text()

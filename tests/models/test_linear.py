@@ -57,7 +57,7 @@ def test_medians_on_the_real_scan_are_the_reference_values(scan, model, features
 def test_predictions_on_one_split_are_scikit_learns(scan, model, steps, features):
     data, run = first_split(scan, features), cdms.train(scan, model=model, features=features, split=QUICK)
     theirs = pipeline.make_pipeline(preprocessing.StandardScaler(), *steps).fit(
-        data.x[data.train[0]], data.y[data.train[0], 0] / 41.9
+        data.x[data.train_events(0)], data.y[data.train_events(0), 0] / 41.9
     )
     np.testing.assert_allclose(run.predictions["y_pred"], 41.9 * theirs.predict(data.x), atol=1e-4, rtol=0)
     if model == "lasso":
@@ -66,7 +66,7 @@ def test_predictions_on_one_split_are_scikit_learns(scan, model, steps, features
 
 def test_the_whole_lasso_path_is_that_of_lars(scan):
     data, alphas = first_split(scan, "timing"), np.logspace(-6, 0, 20)
-    theirs = peers.linear_paths(data.x[data.train[0]], data.y[data.train[0], 0], [], alphas)[1:]
+    theirs = peers.linear_paths(data.x[data.train_events(0)], data.y[data.train_events(0), 0], [], alphas)[1:]
     np.testing.assert_allclose(lasso.Lasso().path(data.moments, alphas).weights[0, :, :, 0], theirs, atol=1e-4)
 
 
@@ -91,7 +91,7 @@ def test_the_lasso_meets_its_optimality_conditions_on_hard_problems(seed):
     table["f29"] = table["f3"]
     moments, alphas = (first_split(table, tuple(samples.own_features(table))).moments, np.array([1e-1, 1e-3, 1e-5]))
     for alpha, weights in zip(41.9 * alphas, lasso.Lasso().path(moments, alphas).weights[0, :, :, 0], strict=True):
-        slope = moments.cross[0, :, 0] - moments.gram[0] @ weights
+        slope = moments.cross[0, :, 0] - np.asarray(moments.gram)[0] @ weights
         assert np.abs(slope).max() <= alpha * (1 + 1e-4)
         np.testing.assert_allclose(slope[weights != 0], alpha * np.sign(weights[weights != 0]), rtol=1e-4)
 
@@ -113,7 +113,7 @@ def test_planted_weights_come_back():
 
 def test_vif_pruning_and_t_tests_are_those_of_statsmodels(scan):
     data = first_split(scan, "timing")
-    x, y, pruning = data.x[data.train[0]], data.y[data.train[0], 0], Pruned().prune(data.moments)
+    x, y, pruning = data.x[data.train_events(0)], data.y[data.train_events(0), 0], Pruned().prune(data.moments)
     kept = peers.vif_pruning(x)
     assert np.flatnonzero(pruning.kept[0]).tolist() == kept
     theirs = sm.OLS(y, sm.add_constant(1e6 * x[:, kept])).fit()

@@ -79,9 +79,7 @@ def test_a_few_rows_in_microseconds_are_flagged(table, use):
 
 def test_other_columns_are_not_taken_for_pulses_or_positions(table, use, tmp_path):
     expected = use(table)["y_pred"]
-    table = table.assign(
-        X=table.index + 1, tstart=1.7e9, preamp="ch1", peak_amp=3.0, PTamp=2.0, notes=[[1, "a"]] * len(table)
-    )
+    table = table.assign(tstart=1.7e9, preamp="ch1", peak_amp=3.0, PTamp=2.0, notes=[[1, "a"]] * len(table))
     result = use(table)
     assert result["y_pred"].equals(expected)
     assert cdms.write_table(result, tmp_path / "out.csv") == len(table)

@@ -40,13 +40,13 @@ def layout_of(names: tuple[str, ...]) -> Layout:
 
 def run_shape(data: TrainingData) -> tuple[int, int]:
     """The runs, and the events a run, that hold any of the splits."""
-    sizes = [np.bincount(data.runs[mask]) for mask in data.train]
+    sizes = [np.bincount(data.runs[data.train_events(split)]) for split in range(len(data.seeds))]
     runs = max(int(np.count_nonzero(size)) for size in sizes)
     return runs, min(max(int(size.max()) for size in sizes), max(64, _MOST_EVENTS // runs))
 
 
 def runs_of(data: TrainingData, split: int, shape: tuple[int, int]) -> Runs:
-    events = np.flatnonzero(data.train[split])
+    events = data.train_events(split)
     labels = data.runs[events]
     runs = Runs(np.zeros((*shape, data.x.shape[1])), np.zeros((*shape, data.y.shape[1])), np.zeros(shape))
     for row, label in enumerate(np.unique(labels)):

@@ -4,7 +4,7 @@ import abc
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +14,13 @@ from jaxtyping import Array, Float
 from cdms_jax import runtime
 from cdms_jax.errors import require
 from cdms_jax.models.base import Estimate, Fit, Model, Params
-from cdms_jax.models.data import Moments, TrainingData
+from cdms_jax.models.data import TrainingData
 from cdms_jax.models.exhibits import Bars, Exhibit
+from cdms_jax.models.moments import Moments
+
+T = TypeVar("T")
+
+_SPLITS_ON_A_CORE = 5
 
 
 class Path(NamedTuple):
@@ -72,11 +77,7 @@ class Linear(Affine):
         """Solve every split for every strength."""
         order = np.argsort(alphas)[::-1]
         shared = (self.penalties(np.asarray(alphas, float)[order]), self.pca or 1.0)
-        kernel, count = path_kernel(type(self).solve, self.pca is not None), len(moments.count)
-        size = runtime.batch_size(16 * moments.gram[0].nbytes, cpu=5, most=count)
-        path = runtime.over_groups(
-            lambda members: runtime.in_float64(kernel, shared, runtime.take(moments, members)), count, size
-        )
+        path = over_splits(path_kernel(type(self).solve, self.pca is not None), shared, moments)
         failed = np.isnan(path.weights).any(axis=(0, 2, 3))
         require(
             not failed.any(),
@@ -90,12 +91,29 @@ class Linear(Affine):
         return Fit(linear_params(data.moments, self.path(data.moments, [self.strength]).weights[:, 0]))
 
 
+def compile_for_splits(solve: Callable[[Any, Moments], T]) -> Callable[[Any, Any], T]:
+    """The kernel that `over_splits` calls."""
+
+    def some_splits(resident: tuple[Any, Moments], splits: Array) -> T:
+        shared, moments = resident
+        return jax.vmap(solve, in_axes=(None, 0))(shared, runtime.take(moments, splits))
+
+    return runtime.compile_sharded(some_splits)
+
+
+def over_splits(kernel: Callable[[Any, Any], T], shared: Any, moments: Moments) -> T:
+    resident = runtime.to_device((shared, moments))
+    count = len(moments.count)
+    size = runtime.batch_size(16 * moments.gram.nbytes // count, cpu=_SPLITS_ON_A_CORE, most=count)
+    return runtime.over_groups(lambda splits: runtime.in_float64(kernel, resident, splits), count, size)
+
+
 def linear_params(moments: Moments, weights: Float[np.ndarray, "split feature target"]) -> Params:
     return {"mean": moments.mean, "scale": moments.scale, "weights": weights, "intercept": moments.target_mean}
 
 
 @functools.cache
-def path_kernel(solve: Callable[[Moments, Array], Array], with_pca: bool) -> Callable[[Any, Moments], Path]:
+def path_kernel(solve: Callable[[Moments, Array], Array], with_pca: bool) -> Callable[[Any, Any], Path]:
     def one_split(shared: tuple[Array, Array], moments: Moments) -> Path:
         strengths, share = shared
         used = jnp.isfinite(moments.scale)
@@ -109,4 +127,4 @@ def path_kernel(solve: Callable[[Moments, Array], Array], with_pca: bool) -> Cal
         zeros = ((weights == 0) & used[None, :, None]).sum(axis=1)
         return Path(runtime.matmul(axes[None], weights) if with_pca else weights, used.sum(), zeros)
 
-    return runtime.compile_sharded(jax.vmap(one_split, in_axes=(None, 0)))
+    return compile_for_splits(one_split)

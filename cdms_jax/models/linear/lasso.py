@@ -15,8 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from cdms_jax.models.data import Moments
 from cdms_jax.models.linear.base import Linear
+from cdms_jax.models.moments import Moments
 from cdms_jax.settings import require_positive
 
 _GAP = 1e-12  # as a share of the target's variance

@@ -13,9 +13,10 @@ from jaxtyping import Array
 from cdms_jax import runtime
 from cdms_jax.errors import require
 from cdms_jax.models.base import Fit
-from cdms_jax.models.data import Moments, TrainingData
+from cdms_jax.models.data import TrainingData
 from cdms_jax.models.exhibits import Exhibit
-from cdms_jax.models.linear.base import Affine, linear_params
+from cdms_jax.models.linear.base import Affine, compile_for_splits, linear_params, over_splits
+from cdms_jax.models.moments import Moments
 from cdms_jax.settings import require_choice
 
 _JITTER = 1e-12  # gives an exact duplicate a huge VIF instead of none
@@ -41,11 +42,7 @@ class Pruned(Affine):
         require_choice(self.drop, "model.drop", ("first", "largest"))
 
     def prune(self, moments: Moments) -> Pruning:
-        count, shared = len(moments.count), (self.threshold, self.drop == "largest")
-        size = runtime.batch_size(8 * moments.gram[0].nbytes, cpu=5, most=count)
-        return runtime.over_groups(
-            lambda some: runtime.in_float64(prune_kernel(), shared, runtime.take(moments, some)), count, size
-        )
+        return over_splits(prune_kernel(), (self.threshold, self.drop == "largest"), moments)
 
     def fit(self, data: TrainingData) -> Fit:
         pruning = self.prune(data.moments)
@@ -65,7 +62,7 @@ def p_values(pruning: Pruning) -> np.ndarray:
 
 
 @functools.cache
-def prune_kernel() -> Callable[[Any, Moments], Pruning]:
+def prune_kernel() -> Callable[[Any, Any], Pruning]:
     def one_split(shared: tuple[Array, Array], moments: Moments) -> Pruning:
         threshold, largest = shared
 
@@ -89,4 +86,4 @@ def prune_kernel() -> Callable[[Any, Moments], Pruning]:
         errors = jnp.sqrt(jnp.outer(jnp.diag(inverse), residual / freedom))
         return Pruning(kept, weights, jnp.where(kept[:, None], weights / errors, 0), freedom)
 
-    return runtime.compile_sharded(jax.vmap(one_split, in_axes=(None, 0)))
+    return compile_for_splits(one_split)

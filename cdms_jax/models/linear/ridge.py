@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from cdms_jax.models.data import Moments
 from cdms_jax.models.linear.base import Linear
+from cdms_jax.models.moments import Moments
 from cdms_jax.runtime import eigh, matmul
 from cdms_jax.settings import require_positive
 

@@ -17,9 +17,10 @@ from cdms_jax import progress, runtime
 from cdms_jax.errors import require
 from cdms_jax.io.journal import Journal
 from cdms_jax.models.base import Params
-from cdms_jax.models.data import TrainingData, event_numbers, gather
+from cdms_jax.models.data import TrainingData
 from cdms_jax.models.networks import draws
 from cdms_jax.models.networks.settings import Trainer
+from cdms_jax.runtime import gather
 
 _MOST_EPOCHS_A_CALL = 50
 _WORK_A_CALL = 2e9  # weights × events × seeds: about a second on a CPU, between reports of progress
@@ -70,7 +71,7 @@ def train(
     module: nn.Module, data: TrainingData, scaling: Params, rates: Rates, trainer: Trainer, journal: Journal | None
 ) -> tuple[Params, dict[str, np.ndarray]]:
     """Each split's variables at its best epoch, and the RMSE curves (split, epoch), NaN after a stop."""
-    counts, checks = data.train.sum(axis=1), data.validation.sum(axis=1)
+    counts, checks = data.train_counts, data.validation_counts
     require(checks.min() > 0, "A network needs validation events to choose its epoch, and a split has none.")
     batch = int(min(trainer.batch_size, counts.min()))
     program = program_for(module, data.x.shape[1:], batch)
@@ -89,8 +90,10 @@ def train(
             data.seeds[members].astype(np.uint32),
             np.float32(scaling["mean"][members] - origin),
             np.float32(1 / scaling["scale"][members]),
-            *event_numbers(data.train[members], counts.max() + 1, batch),  # the last row is never a whole batch
-            *event_numbers(data.validation[members], checks.max(), _VALIDATION_CHUNK),
+            *_in_chunks(
+                [data.train_events(split) for split in members], counts.max() + 1, batch
+            ),  # the last row is never a whole batch
+            *_in_chunks([data.validation_events(split) for split in members], checks.max(), _VALIDATION_CHUNK),
         )
         curves = np.full((len(members), trainer.epochs, 2), np.nan, np.float32)
         saved = (0, program.start(None, splits.seed), curves)
@@ -182,6 +185,13 @@ def program_for(module: nn.Module, inputs: tuple[int, ...], batch: int) -> Progr
 
     start_all, run_all = (runtime.compile_sharded(jax.vmap(one, in_axes=(None, 0))) for one in (start, run))
     return Program(start_all, run_all, lambda best: variables(*jax.device_get(best)), int(ends[-1]))
+
+
+def _in_chunks(events: list[np.ndarray], most: int, chunk: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each split's events in whole chunks, padded with its first event, and how many are real."""
+    length = max(1, -(-most // chunk)) * chunk
+    padded = np.array([np.pad(some, (0, length - len(some)), constant_values=some[0]) for some in events], np.int32)
+    return padded.reshape(len(events), -1, chunk), np.array([len(some) for some in events], np.int32)
 
 
 def _where(condition: Array, new: Any, old: Any) -> Any:

@@ -50,14 +50,12 @@ class Symbolic(Model):
 
         def one(members: np.ndarray) -> Any:
             (split,) = members
-            events = np.random.default_rng(data.seeds[split]).permutation(np.flatnonzero(data.train[split]))[
-                :_MOST_EVENTS
-            ]
+            events = np.random.default_rng(data.seeds[split]).permutation(data.train_events(split))[:_MOST_EVENTS]
             programs = self._search(data.x[events] * units, data.y[events, 0], int(data.seeds[split]))
-            checks = runtime.padded(np.flatnonzero(data.validation[split])[: 2 * _MOST_EVENTS], 2 * _MOST_EVENTS)
+            checks = runtime.padded(data.validation_events(split)[: 2 * _MOST_EVENTS], 2 * _MOST_EVENTS)
             guesses = np.array([runtime.in_float64(_evaluate, one, data.x[checks] * units) for one in programs])
             with np.errstate(over="ignore", invalid="ignore"):
-                errors = (guesses - data.y[checks, 0])[:, : data.validation[split].sum()]
+                errors = (guesses - data.y[checks, 0])[:, : data.validation_counts[split]]
                 front = _front(programs, np.sqrt((errors**2).mean(axis=1)), self.max_length + 8)
             chosen = np.flatnonzero(front["rmse"] <= (1 + self.tolerance) * np.nanmin(front["rmse"]))[0]
             params = {name: front[name][chosen] for name in formula.Program._fields} | {"units": units}

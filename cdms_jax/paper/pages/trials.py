@@ -5,7 +5,6 @@ import numpy as np
 from cdms_jax import features
 from cdms_jax.evaluation.metrics import metrics_of
 from cdms_jax.evaluation.training import PARTS
-from cdms_jax.models.base import Fit
 from cdms_jax.paper.bench import Bench, Trial
 from cdms_jax.paper.trials import DEPTHS
 from cdms_jax.report import plots
@@ -37,7 +36,7 @@ def add_analytic(page: Page, bench: Bench, trials: dict[str, Trial]) -> None:
                 )
                 axis.plot([], [], "s", color=PART_COLOURS[part], label=label)
             order = t.argsort()[:: 1 + len(t) // 500]
-            axis.plot(t[order], trial.outcome.position[order, 0], color="black", lw=1, label="fit")
+            axis.plot(t[order], trial.outcome.estimate.position[order, 0], color="black", lw=1, label="fit")
             title = f"held-out RMSE {trial.outcome.rmse['held_out'][0]:.3f} mm"
             axis.set(
                 xlabel=literal(name.replace("-", " − ")) + (" (µs)" if is_time else ""),
@@ -74,7 +73,7 @@ def add_networks(page: Page, bench: Bench, trials: dict[str, Trial]) -> None:
     )
     with page.figure("learning_curves", caption, 1, len(DEPTHS), (9.6, 3.2), sharey=True) as axes:
         for axis, name in zip(axes, DEPTHS, strict=True):
-            plots.learning_curves(axis, trials[name].outcome.history)
+            plots.learning_curves(axis, trials[name].outcome.fit.history)
             axis.set_title(name)
         axes[0].legend()
 
@@ -90,7 +89,7 @@ def add_networks(page: Page, bench: Bench, trials: dict[str, Trial]) -> None:
         for axis, number in zip(axes, hidden, strict=True):
             for name, colour, style in zip(DEPTHS, COLOURS, ("-", "--", ":"), strict=False):
                 axis.stairs(
-                    np.histogram(trials[name].outcome.position[dataset.runs == number], edges)[0],
+                    np.histogram(trials[name].outcome.estimate.position[dataset.runs == number], edges)[0],
                     edges,
                     color=colour,
                     ls=style,
@@ -111,9 +110,7 @@ def add_symbolic(page: Page, bench: Bench, trial: Trial) -> None:
 
 
 def _add_model(page: Page, trial: Trial) -> None:
-    predictor = trial.outcome.predictor
-    fit = Fit(predictor.params, trial.outcome.history)
-    add_exhibits(page, predictor.model.describe(fit, predictor.names, predictor.targets))
+    add_exhibits(page, trial.settings.model.describe(trial.outcome.fit, trial.dataset.names, trial.dataset.targets))
 
 
 def add_default(page: Page, bench: Bench, trials: dict[str, Trial]) -> None:

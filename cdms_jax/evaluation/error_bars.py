@@ -1,0 +1,71 @@
+"""Error bars sized on positions that a fit did not see."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from cdms_jax.evaluation import splits
+from cdms_jax.evaluation.dataset import Dataset
+from cdms_jax.evaluation.plan import Plan
+from cdms_jax.evaluation.scoring import Scorer, Task
+from cdms_jax.evaluation.splits import Hidden
+from cdms_jax.models.data import TrainingData
+
+_WITHIN_ONE_AND_TWO_SIGMA = (0.6827, 0.9545)
+# The positions' offsets limit what inner errors can tell, so more events than these add nothing.
+_EVENTS_IN_ALL = 2**18
+_FEWEST_EVENTS_A_FOLD = 2000
+
+
+class Checks(NamedTuple):
+    """Events that a fold could see, each predicted by a fit that did not train on it."""
+
+    events: Int[np.ndarray, " event"]
+    fits: Int[np.ndarray, " event"]  # that fit's place among the splits
+    errors: Float[np.ndarray, "event target"]
+    spreads: Float[np.ndarray, "event target"]
+    left_out: bool  # if not, they are validation events, which share their positions with training
+
+    @property
+    def sigma_scale(self) -> Float[np.ndarray, " target"]:
+        """The factor on a model's spread that best gives 68.3 % within one σ and 95.4 % within two."""
+        pulls = np.nan_to_num(np.abs(self.errors / self.spreads), nan=1e30, posinf=1e30)
+        one, two = np.quantile(pulls, _WITHIN_ONE_AND_TWO_SIGMA, axis=0)
+        return np.sqrt(one * two / 2)
+
+
+def inner_checks(
+    dataset: Dataset, data: TrainingData, plan: Plan, score: Scorer, diverged: np.ndarray, seed: int
+) -> dict[Hidden, Checks]:
+    """For each fold. Without inner fits that converged, this seed's validation events stand in."""
+    most = max(_FEWEST_EVENTS_A_FOLD, _EVENTS_IN_ALL // len(plan.inner))
+    inner = {hidden: _inner_tasks(dataset, plan, hidden, diverged, most) for hidden in plan.inner}
+    tasks = {hidden: some or [_validation_task(data, plan, hidden, seed)] for hidden, some in inner.items()}
+    scores = iter(score([task for some in tasks.values() for task in some], np.zeros((len(data.x), 1), bool)))
+    checks = {}
+    for hidden, some in tasks.items():
+        estimates = [next(scores).estimate for _ in some]
+        events = np.concatenate([task.events for task in some])
+        checks[hidden] = Checks(
+            events=events,
+            fits=np.concatenate([task.fits.repeat(len(task.events)) for task in some]),
+            errors=np.concatenate([one.position for one in estimates]) - dataset.y[events],
+            spreads=np.concatenate([np.asarray(one.spread) for one in estimates]),
+            left_out=bool(inner[hidden]),
+        )
+    return checks
+
+
+def _inner_tasks(dataset: Dataset, plan: Plan, hidden: Hidden, diverged: np.ndarray, most: int) -> list[Task]:
+    seen = len(dataset.x) - len(splits.events_at(dataset, hidden))
+    return [
+        Task(np.array([fit]), splits.events_at(dataset, more, step=-(-seen // most)))
+        for more in plan.inner[hidden]
+        if not diverged[fit := plan.inner_fit(hidden, more)]
+    ]
+
+
+def _validation_task(data: TrainingData, plan: Plan, hidden: Hidden, seed: int) -> Task:
+    fits = plan.fits(hidden, [seed])
+    return Task(fits, data.validation_events(fits[0]))

@@ -1,0 +1,86 @@
+"""Many fits applied to their own events, in tiles of one size, so that one program and few calls serve them all."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from cdms_jax import runtime
+from cdms_jax.models.applying import each_seed, pooled
+from cdms_jax.models.base import Estimate, Model, Params
+
+_TILE_EVENTS = 256
+_TILES_ON_A_CORE = 16
+_BYTES_AN_EVENT = 2**16  # a generous guess at a model's working memory
+
+
+class Task(NamedTuple):
+    fits: Int[np.ndarray, " fit"]  # rows of the parameters: one for each seed, or one for all
+    events: Int[np.ndarray, " event"]
+
+
+class Score(NamedTuple):
+    """The last axis of the sums is: training events, validation events."""
+
+    estimate: Estimate  # the seeds' mean, for each event
+    by_event: Any  # (event, 2): squared errors, summed over the seeds
+    by_seed: Any  # (seed, 2): squared errors, summed over the events
+
+
+class Scorer:
+    """Keeps the fits and the table on the device."""
+
+    def __init__(self, model: Model, params: Params, x: np.ndarray, y: np.ndarray) -> None:
+        self._model = model.for_prediction()
+        self._resident = runtime.to_device((params, x, y))
+
+    def __call__(self, tasks: Sequence[Task], validation: Bool[np.ndarray, "event seed"]) -> list[Score]:
+        counts = np.array([-(-len(task.events) // _TILE_EVENTS) for task in tasks])
+        fits = np.repeat([task.fits for task in tasks], counts, axis=0)
+        events = np.concatenate([_in_tiles(task.events) for task in tasks])
+        shared = (*self._resident, runtime.to_device(validation))
+
+        def run(tiles: np.ndarray) -> Score:
+            return runtime.in_float64(score_kernel(self._model), shared, (fits[tiles], events[tiles]))
+
+        size = runtime.batch_size(_BYTES_AN_EVENT * _TILE_EVENTS, cpu=_TILES_ON_A_CORE, most=len(events))
+        tiles = runtime.over_groups(run, len(events), size)
+        ends = np.cumsum(counts)
+        return [
+            _joined(runtime.take(tiles, slice(end - count, end)), len(task.events))
+            for task, count, end in zip(tasks, counts, ends, strict=True)
+        ]
+
+
+def _in_tiles(events: np.ndarray) -> Int[np.ndarray, "tile slot"]:
+    """Padded with −1."""
+    return np.pad(events.astype(np.int32), (0, -len(events) % _TILE_EVENTS), constant_values=-1).reshape(
+        -1, _TILE_EVENTS
+    )
+
+
+def _joined(tiles: Score, events: int) -> Score:
+    estimate, by_event = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:events], tiles[:2])
+    return Score(estimate, by_event, tiles.by_seed.sum(axis=0))
+
+
+@functools.cache
+def score_kernel(model: Model) -> Callable[[Any, Any], Score]:
+    def score_tile(shared: Any, tile: tuple[Array, Array]) -> Score:
+        params, *table = shared
+        fits, events = tile
+        real = events >= 0
+        x, y, validation = (runtime.gather(part, jnp.where(real, events, events[0])) for part in table)
+        seeds = each_seed(model, runtime.take(params, fits), x.astype(y.dtype))
+        squares = jnp.where(real[None], ((seeds.position - y[None]) ** 2).sum(axis=2), 0.0)
+        parts = [jnp.where(rows.T, squares, 0.0) for rows in (~validation, validation)]
+        by_seed, by_event = (jnp.stack([part.sum(axis=axis) for part in parts], axis=1) for axis in (1, 0))
+        return Score(pooled(seeds), by_event, by_seed)
+
+    return runtime.compile_sharded(
+        lambda shared, tiles: runtime.map_items(functools.partial(score_tile, shared), tiles)
+    )

@@ -1,0 +1,45 @@
+"""From a training's outcome to its predictor, and to the predictions that its run folder keeps."""
+
+import jax
+import numpy as np
+import pandas as pd
+
+from cdms_jax import features
+from cdms_jax.evaluation import splits
+from cdms_jax.evaluation.dataset import Dataset
+from cdms_jax.evaluation.training import Outcome
+from cdms_jax.inference.predictor import Predictor, fit_novelty, prediction_table
+from cdms_jax.models.base import Model
+from cdms_jax.table.record import Record
+
+
+def predictor_of(dataset: Dataset, outcome: Outcome, model: Model, record: Record) -> Predictor:
+    return Predictor(
+        model=model,
+        names=dataset.names,
+        reference=dataset.reference,
+        targets=dataset.targets,
+        params=outcome.fit.params,
+        sigma_scale=outcome.sigma_scale,
+        novelty=fit_novelty(dataset.x, np.flatnonzero(splits.at(dataset, outcome.seen))),
+        record=record,
+    )
+
+
+def predictions_of(table: pd.DataFrame, dataset: Dataset, outcome: Outcome, predictor: Predictor) -> pd.DataFrame:
+    """Every row of the table. `split` says whether the fit behind a prediction had seen its position."""
+
+    def in_every_row(values: np.ndarray, fill: object = np.nan) -> np.ndarray:
+        result = np.full((len(table), *values.shape[1:]), fill, values.dtype)
+        result[dataset.usable] = values
+        return result
+
+    held = splits.at(dataset, frozenset().union(*outcome.folds))
+    derived = {name: in_every_row(values) for name, values in zip(dataset.targets, dataset.y.T, strict=True)}
+    extra = {name: values for name, values in derived.items() if name not in table}
+    extra["split"] = in_every_row(np.array(["learning", "held_out"], object)[held.astype(int)], "left_out")
+    labels = table[[name for name in table if not features.parse(name)]].copy()
+    estimate = jax.tree.map(in_every_row, outcome.estimate)
+    return prediction_table(
+        labels.assign(**extra), dataset.targets, estimate, dataset.usable, dataset.marks.take(slice(None))
+    )
