@@ -1,13 +1,15 @@
 """Frozen settings dataclasses, built from plain mappings and from the presets in conf/."""
 
 import dataclasses
+import functools
+import inspect
 import math
 import numbers
 import types
 import typing
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import yaml
 
@@ -17,7 +19,15 @@ T = TypeVar("T")
 
 _PACKAGE = Path(__file__).parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+OWN = "own"  # in stored settings, the key of the bare name of a user's object
 _WORDS = {int: "a whole number", float: "a finite number", bool: "true or false", str: "text"}
+
+
+class Made(NamedTuple):
+    """A user's object, and the config that it was made from, in the form that `described` gives."""
+
+    value: Any
+    recipe: dict[str, Any]
 
 
 def build(kind: type[T], values: Mapping[str, Any] | T | None, prefix: str = "") -> T:
@@ -28,7 +38,7 @@ def build(kind: type[T], values: Mapping[str, Any] | T | None, prefix: str = "")
     if not isinstance(values, Mapping):
         raise CdmsError(f"{prefix.rstrip('.')} is a group of settings, and cannot be {values!r}.")
     hints = typing.get_type_hints(kind)
-    names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
+    names = _names(kind)
     for name in values:
         if name not in names:
             known = [prefix + other for other in names]
@@ -40,8 +50,26 @@ def build(kind: type[T], values: Mapping[str, Any] | T | None, prefix: str = "")
 def plain(settings: Any) -> Any:
     """The inverse of `build`: nested dicts and lists that JSON and YAML can hold."""
     if dataclasses.is_dataclass(settings):
-        return {field.name: plain(getattr(settings, field.name)) for field in dataclasses.fields(settings)}
+        return {name: plain(getattr(settings, name)) for name in _names(settings)}
     return [plain(item) for item in settings] if isinstance(settings, tuple) else settings
+
+
+def described(value: Any) -> Any:
+    """As `plain`, for a user's objects too. Each becomes its bare name and its arguments, and never its code."""
+    if value is None or isinstance(value, bool):
+        return value
+    for kind, to_plain in ((numbers.Integral, int), (numbers.Real, float), (str, str)):
+        if isinstance(value, kind):
+            return to_plain(value)  # type: ignore[call-overload]
+    if isinstance(value, Mapping):
+        return {str(name): described(item) for name, item in value.items()}
+    if type(value) in (tuple, list):
+        return [described(item) for item in value]
+    if isinstance(value, functools.partial):
+        return described(value.func) | described(value.keywords)
+    if inspect.isclass(value) or inspect.isroutine(value):
+        return {OWN: value.__name__}
+    return {OWN: type(value).__name__} | described(_arguments_of(value))
 
 
 def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -52,8 +80,13 @@ def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return result
 
 
-def preset(group: str, choice: str | Mapping[str, Any] | None) -> dict[str, Any]:
-    """The settings in conf/GROUP/CHOICE.yaml. A mapping stands for itself, on top of the preset under `name`."""
+def preset(group: str, choice: Any) -> dict[str, Any]:
+    """The settings in conf/GROUP/CHOICE.yaml, or those of a dataclass.
+
+    A mapping stands for itself, on top of the preset under `name`.
+    """
+    if dataclasses.is_dataclass(choice):
+        return {name: getattr(choice, name) for name in _names(choice)}
     if not isinstance(choice, str):
         require(isinstance(choice, Mapping | None), f"{group} must be a name or a mapping, not {choice!r}.")
         values = dict(choice or {})
@@ -62,8 +95,8 @@ def preset(group: str, choice: str | Mapping[str, Any] | None) -> dict[str, Any]
     return yaml.safe_load((CONF / group / f"{choice}.yaml").read_text(encoding="utf-8"))
 
 
-def presets(group: str) -> list[str]:
-    return sorted(path.stem for path in (CONF / group).glob("*.yaml"))
+def presets(group: str, folders: Iterable[Path] = (CONF,)) -> list[str]:
+    return sorted({path.stem for folder in folders for path in (folder / group).glob("*.yaml")})
 
 
 def require_positive(settings: object, prefix: str, *names: str, or_zero: bool = False) -> None:
@@ -80,6 +113,27 @@ def require_choice(value: str, name: str, choices: Iterable[str]) -> None:
         raise CdmsError(f"{name} cannot be {value!r}. {suggestion(value, choices)}")
 
 
+def _names(settings: Any) -> list[str]:
+    """A dataclass's settings: the fields that it takes and shows."""
+    return [field.name for field in dataclasses.fields(settings) if field.init and field.repr]
+
+
+def _arguments_of(own: Any) -> dict[str, Any]:
+    """Those of a dataclass or an estimator, less the functions and other objects that were left at their defaults."""
+    if hasattr(own, "get_params"):
+        return own.get_params(deep=False)
+    if not dataclasses.is_dataclass(own):
+        return {}
+    names = _names(own)
+    values = {field: getattr(own, field.name) for field in dataclasses.fields(own) if field.name in names}
+    return {
+        field.name: value
+        for field, value in values.items()
+        if value is not field.default or not callable(value)
+        if (field.name, value is None) != ("name", True)  # which every Flax module has
+    }
+
+
 def _convert(hint: Any, value: Any, name: str) -> Any:
     origin, options = typing.get_origin(hint), typing.get_args(hint)
     if origin in (types.UnionType, typing.Union):
@@ -87,6 +141,8 @@ def _convert(hint: Any, value: Any, name: str) -> Any:
             return None
         # Of `float | tuple[float, ...]`, take the option whose form the value has.
         options = tuple(option for option in options if option is not type(None))
+        if Any in options and not isinstance(value, str | numbers.Number):  # a user's own object
+            return value
         alike = [option for option in options if (typing.get_origin(option) is tuple) == _is_list(value)]
         return _convert((alike or options)[0], value, name)
     if origin is tuple:

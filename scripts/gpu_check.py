@@ -19,19 +19,21 @@ import numpy as np
 
 import cdms_jax as cdms
 from cdms_jax import runtime
+from cdms_jax.models import takes_trainer
 from cdms_jax.pulses import batch
 from cdms_jax.pulses.settings import PulseSettings, windows_for
 
 # Tolerances in mm. Training a network amplifies rounding, so that one is short and loose.
 MODELS = {"ols": 1e-4, "lasso": 1e-4, "pruned": 1e-4, "blend": 1e-3, "dnn2": 2e-2}
-QUICK = {"features": "reduced", "seeds": 3, "trainer": {"epochs": 3}, "split": {"inner_folds": 2}}
+QUICK = {"features": "reduced", "seeds": 3, "split": {"inner_folds": 2}}
 
 
 def work(folder, name):
     """What both devices do. All fits use the table of the first, so that each step is compared by itself."""
     cdms.write_table(cdms.extract(folder / "scan.h5"), folder / f"{name}.parquet")
     for model in MODELS:
-        run = cdms.train(folder / "here.parquet", model=model, **QUICK)
+        trainer = {"epochs": 3} if takes_trainer(model) else {}
+        run = cdms.train(folder / "here.parquet", model=model, trainer=trainer, **QUICK)
         run.save(folder / f"{name}_{model}")
         if name == "cpu":
             crossed = cdms.load(folder / f"here_{model}").predict(folder / "here.parquet")

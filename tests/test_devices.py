@@ -12,9 +12,14 @@ import pytest
 
 import cdms_jax as cdms
 from cdms_jax import runtime
+from cdms_jax.models import takes_trainer
 
 ROOT = Path(__file__).parents[1]
-QUICK = {"features": "reduced", "trainer": {"epochs": 2}, "split": {"inner_folds": 0}}
+
+
+def quick(model):
+    trainer = {"epochs": 2} if takes_trainer(model) else {}
+    return {"model": model, "features": "reduced", "trainer": trainer, "split": {"inner_folds": 0}}
 
 
 def clear_kernels():
@@ -79,7 +84,7 @@ def test_extraction_lowers_for_cuda_with_integer_input_and_the_same_answers(trac
     ids=str,
 )
 def test_models_lower_for_cuda(table, model, for_cuda):
-    assert np.isfinite(cdms.train(table, model=model, **QUICK).metrics["rmse_mm"]["held_out"]).all()
+    assert np.isfinite(cdms.train(table, **quick(model)).metrics["rmse_mm"]["held_out"]).all()
     assert len(for_cuda) >= 3
     assert_exact_and_on_device(for_cuda)
 
@@ -95,7 +100,7 @@ def test_no_cpu_kernel_makes_a_batched_lapack_call(table, model, monkeypatch):
         return in_float64(kernel, *arguments)
 
     monkeypatch.setattr(runtime, "in_float64", recording)
-    cdms.train(table, model=model, **QUICK)
+    cdms.train(table, **quick(model))
     assert calls or not runtime.on_cpu()
     assert not [call for call in calls if re.search(r"tensor<(\d+x){3,}f64>", call)]
 
@@ -108,8 +113,8 @@ def test_four_devices_give_the_results_of_one(simulated_file, table, tmp_path):
 import jax, cdms_jax as cdms
 assert jax.local_device_count() == 4
 cdms.write_table(cdms.extract({str(simulated_file)!r}), "four.parquet")
-for model, seeds in {jobs}.items():
-    cdms.write_table(cdms.train("one.parquet", model=model, seeds=seeds, **{QUICK}).predictions, model + ".parquet")
+for settings in {[quick(model) | {"seeds": seeds} for model, seeds in jobs.items()]}:
+    cdms.write_table(cdms.train("one.parquet", **settings).predictions, settings["model"] + ".parquet")
 """
     subprocess.run(
         [sys.executable, "-c", code],
@@ -122,7 +127,7 @@ for model, seeds in {jobs}.items():
     for columns, tolerance in (("^P(?!.chi2)", 1e-5), ("chi2", 1e-3)):  # χ² is a difference of two large float32 sums
         np.testing.assert_allclose(four.filter(regex=columns), table.filter(regex=columns), rtol=tolerance, atol=1e-11)
     for model, seeds in jobs.items():
-        one = cdms.train(table, model=model, seeds=seeds, **QUICK).predictions
+        one = cdms.train(table, seeds=seeds, **quick(model)).predictions
         np.testing.assert_allclose(cdms.read_table(tmp_path / f"{model}.parquet")["y_pred"], one["y_pred"], atol=1e-4)
 
 

@@ -35,7 +35,8 @@ def run_page(cli, page):
         words = [
             found for word in shlex.split(line)[1:] for found in (sorted(Path().glob(word)) if "*" in word else [word])
         ]
-        cli(*words, *(["seeds=2", "trainer.epochs=2"] if page == "sweeps.md" and words[0] == "train" else []))
+        fewer = ["seeds=2"] if page == "sweeps.md" and words[0] == "train" else []
+        cli(*words, *fewer, *(["trainer.epochs=2"] if re.search("model=(mlp|dnn)", line) else []))
 
 
 def test_from_raw_files_to_predictions(cli):

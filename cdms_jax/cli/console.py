@@ -8,17 +8,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import platformdirs
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
 from cdms_jax import progress
+from cdms_jax.cli import compiled
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_CACHE_BYTES = 2**29
 _SECONDS_BETWEEN_LINES = 15.0
 _log = logging.getLogger("cdms_jax")
 
@@ -50,13 +49,8 @@ class _Messages(logging.Handler):
 @contextmanager
 def session() -> Iterator[None]:
     """The library leaves JAX's settings alone. The command owns its process, and sets them for its jobs too."""
-    for name, value in {
-        "JAX_COMPILATION_CACHE_DIR": platformdirs.user_cache_path("cdms_jax") / "compiled",
-        "JAX_COMPILATION_CACHE_MAX_SIZE": _CACHE_BYTES,
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": 0.05,
-        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # or each job would claim most of a GPU
-    }.items():
-        os.environ.setdefault(name, str(value))
+    compiled.use_cache()
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or each job would claim most of a GPU
     terminal, handler, level = Console(stderr=True), _Messages(), _log.level
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
     display = Progress(*columns, console=terminal, transient=True) if terminal.is_terminal else _Lines(disable=True)
@@ -64,7 +58,7 @@ def session() -> Iterator[None]:
     _log.addHandler(handler)
     _log.setLevel(logging.INFO)
     try:
-        with progress.shown_on(display):
+        with progress.shown_on(display), compiled.mended():
             yield
     finally:
         _log.removeHandler(handler)

@@ -1,27 +1,40 @@
-"""The settings part of each command's help, taken from the dataclasses that hold the defaults."""
+"""Each command's settings, taken from the dataclasses that hold the defaults, for Hydra and for the help."""
 
 import json
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
-from cdms_jax.settings import flattened, plain, preset, presets
+from cdms_jax.models import DEFAULT, build_model, model_settings
+from cdms_jax.settings import CONF, flattened, plain, preset, presets
 
 
 def settings_help(command: str) -> str:
-    values = flattened(_defaults(command))
-    lines = [f"  {name}={_text(value)}" for name, value in values.items()]
-    groups = [group for group in ("detector", "split") if any(name.startswith(f"{group}.") for name in values)]
-    lines += [f"  {group}={'|'.join(presets(group))}" for group in groups]
+    groups = groups_of(command)
+    lines = [f"  {name}={_text(value)}" for name, value in flattened(defaults_of(command)).items()]
+    lines += [f"  {group}={'|'.join(presets(group))}" for group in groups if group != "model"]
     if command == "train":
-        from cdms_jax.models import build_model
-
-        lines.append(f"  experiment={'|'.join(presets('experiment'))}")
         for name in presets("model"):
-            own = plain(build_model(preset("model", name)))
-            lines.append(f"  model={name}" + "".join(f" model.{key}={_text(value)}" for key, value in own.items()))
+            own = model_settings(build_model(preset("model", name)))
+            words = [f"model.{key}={_text(value)}" for key, value in flattened(own).items() if key != "kind"]
+            lines.append(" ".join([f"  model={name}", *words, *(["(the default)"] if name == DEFAULT else [])]))
+    if "model" in groups:
+        lines.append("  model._target_=your_package.YourModel")
     return "\nsettings, with their defaults:\n" + "\n".join(lines) if lines else "\nThis command has no settings."
 
 
-def _defaults(command: str) -> dict[str, Any]:
+def groups_of(command: str, folders: Iterable[Path] = (CONF,)) -> list[str]:
+    """The settings that a file in a config folder can stand for."""
+    groups = [name for name, value in defaults_of(command).items() if isinstance(value, dict)]
+    return [group for group in groups if presets(group, folders)] + (["experiment"] if command == "train" else [])
+
+
+def model_defaults(kind: str | None) -> dict[str, Any]:
+    """None stands for the default model."""
+    return model_settings(build_model({"kind": kind or DEFAULT}))
+
+
+def defaults_of(command: str) -> dict[str, Any]:
     from cdms_jax.io.tables.read import TableSettings
 
     table = {"table": plain(TableSettings())}
@@ -29,7 +42,9 @@ def _defaults(command: str) -> dict[str, Any]:
         from cdms_jax.extraction.source import ExtractSettings
 
         values = plain(ExtractSettings())
-        return {key: values[key] for key in ("detector", "traces")} | table if command == "predict" else values
+        if command == "predict":
+            return {"detector": values["detector"], "traces": values["traces"], "model": {}} | table
+        return values
     if command == "simulate":
         from cdms_jax.simulation.settings import SimulateSettings
 
@@ -41,7 +56,7 @@ def _defaults(command: str) -> dict[str, Any]:
     if command == "train":
         from cdms_jax.evaluation.settings import TrainSettings
 
-        return plain(TrainSettings()) | table
+        return plain(TrainSettings()) | {"model": {}} | table
     if command == "reproduce":
         from cdms_jax.paper.settings import StudySettings
 

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from cdms_jax.cli.usage import COMMANDS, Command
+from cdms_jax.cli.usage import COMMANDS, HYDRA_OPTIONS, Command
 from cdms_jax.errors import CdmsError, suggestion
 from cdms_jax.version import __version__
 
-_OVERRIDE = re.compile(r"[+~]{0,2}[\w./@]+=|~\w[\w.]*$")
+_OVERRIDE = re.compile(r"[+~]{0,2}[\w./@]+=|~\w[\w.]*$|~hydra/[\w/]+$")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -55,8 +55,9 @@ def _run(name: str, command: Command, words: list[str]) -> int:
         f"cdms {name}", f"cdms {name} {command.usage}", command.summary, add_help=False, allow_abbrev=False
     )
     parser.add_argument("words", nargs="*", help=argparse.SUPPRESS)
-    for flags, options in command.options:
-        parser.add_argument(*flags, **options)
+    only_shows = any(word.partition("=")[0] in ("-c", "--cfg") for word in words)
+    for flags, options in (*command.options, *(HYDRA_OPTIONS if "SETTING" in command.usage else ())):
+        parser.add_argument(*flags, **options).required &= not only_shows
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier result")
     if {"-h", "--help"} & set(words):
         from cdms_jax.cli.defaults import settings_help
@@ -70,13 +71,25 @@ def _run(name: str, command: Command, words: list[str]) -> int:
     if arguments.overrides and "SETTING" not in command.usage:
         parser.error(f"takes no settings, but got {arguments.overrides[0]}")
     fewest, most = command.paths
-    if not fewest <= len(arguments.paths) <= (len(arguments.paths) if most is None else most):
+    if not (only_shows or fewest <= len(arguments.paths) <= (len(arguments.paths) if most is None else most)):
         parser.error(f"takes {command.usage}, but got {len(arguments.paths)} paths")
+    if not only_shows and (getattr(arguments, "resolve", False) or getattr(arguments, "package", None)):
+        parser.error("--resolve and --package go with --cfg")
+    return _execute(name, command, arguments)
 
-    from cdms_jax.cli import console
 
+def _execute(name: str, command: Command, arguments: argparse.Namespace) -> int:
+    from cdms_jax.cli import console, overrides, replay
+
+    options = vars(arguments)
     with console.session():
-        return getattr(importlib.import_module(f"cdms_jax.cli.{command.module}"), name)(arguments) or 0
+        start = replay.stored_settings(arguments.settings, arguments.overrides) if options.get("settings") else {}
+        with overrides.running(overrides.Program(name, options.get("config_dir"), start)):
+            if options.get("cfg"):
+                text = overrides.shown(arguments.overrides, arguments.cfg, arguments.package, resolve=arguments.resolve)
+                print(text, end="")
+                return 0
+            return getattr(importlib.import_module(f"cdms_jax.cli.{command.module}"), name)(arguments) or 0
 
 
 def _exists(word: str) -> bool:

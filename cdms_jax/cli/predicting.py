@@ -2,9 +2,9 @@
 
 from argparse import Namespace
 
-from cdms_jax.cli import console, overrides
+from cdms_jax.cli import console, overrides, targets
 from cdms_jax.cli.folders import output_folder
-from cdms_jax.cli.preparing import GROUPS, table_settings
+from cdms_jax.cli.preparing import table_settings
 from cdms_jax.errors import blame, require
 from cdms_jax.extraction.source import ExtractSettings
 from cdms_jax.io.output import check_free, staged
@@ -18,14 +18,15 @@ _CURVE = "fiducial.csv"
 
 def predict(arguments: Namespace) -> None:
     folder, *inputs = arguments.paths
-    values = overrides.compose(arguments.overrides, GROUPS)
+    values = overrides.compose(arguments.overrides)
+    model = targets.named_model(values)
     require(
         not values.keys() & {"pulses", "amplitudes"},
         "Traces are measured with the model's own pulses settings, which cannot be changed.",
     )
     reading, settings = table_settings(values), build(ExtractSettings, values)
     check_free(arguments.output, overwrite=True, inputs=[folder / "predictions.csv"])
-    run = load(folder)
+    run = load(folder, model=model)
     rows = predict_to_file(run.predictor, inputs, arguments.output, settings, reading, overwrite=arguments.overwrite)
     console.say_device()
     print(

@@ -2,11 +2,12 @@
 
 import functools
 import re
+import sys
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from cdms_jax.cli import console, overrides
+from cdms_jax.cli import console, launching, overrides
 from cdms_jax.errors import CdmsError, require
 from cdms_jax.extraction import measuring
 from cdms_jax.extraction.job import Extraction
@@ -15,13 +16,11 @@ from cdms_jax.io.journal import Journal
 from cdms_jax.io.tables.read import TableSettings
 from cdms_jax.settings import build
 
-GROUPS: overrides.Groups = {"detector": "auto"}
-
 
 def simulate(arguments: Namespace) -> None:
     from cdms_jax.workflows.simulate import simulate
 
-    settings = overrides.compose(arguments.overrides, {**GROUPS, "instability": "none"})
+    settings = overrides.compose(arguments.overrides)
     truth = simulate(arguments.output, overwrite=arguments.overwrite, **settings)
     print(f"Wrote {len(truth):,} simulated events to {arguments.output}")
 
@@ -29,7 +28,7 @@ def simulate(arguments: Namespace) -> None:
 def inspect(arguments: Namespace) -> None:
     from cdms_jax.workflows import inspect
 
-    (path,), settings = (arguments.paths, build(ExtractSettings, overrides.compose(arguments.overrides, GROUPS)))
+    (path,), settings = (arguments.paths, build(ExtractSettings, overrides.compose(arguments.overrides)))
     console.show(inspect.describe(path, settings))
     if arguments.events is None and not arguments.output:
         print("Add --events 0,1,2 to draw events.")
@@ -45,10 +44,8 @@ def inspect(arguments: Namespace) -> None:
 def extract(arguments: Namespace) -> None:
     from cdms_jax.workflows.extract import extract_to_file
 
-    launching = [override for override in arguments.overrides if overrides.key_of(override).startswith("hydra")]
-    settings = build(
-        ExtractSettings, overrides.compose([one for one in arguments.overrides if one not in launching], GROUPS)
-    )
+    for_hydra = [override for override in arguments.overrides if overrides.key_of(override).startswith("hydra")]
+    settings = build(ExtractSettings, overrides.compose([one for one in arguments.overrides if one not in for_hydra]))
     rows = extract_to_file(
         arguments.paths,
         arguments.output,
@@ -56,7 +53,7 @@ def extract(arguments: Namespace) -> None:
         labels=arguments.labels,
         calibration=arguments.calibration,
         overwrite=arguments.overwrite,
-        launch=functools.partial(_launch, launching) if arguments.multirun or launching else None,
+        launch=functools.partial(_launch, for_hydra) if arguments.multirun or for_hydra else None,
     )
     console.say_device()
     print(f"Wrote {rows:,} rows to {arguments.output}")
@@ -80,7 +77,7 @@ def table_settings(values: dict[str, Any]) -> TableSettings:
     return build(TableSettings, values.pop("table", None), "table.")
 
 
-def _launch(launching: list[str], extraction: Extraction, journal: Journal) -> None:
+def _launch(for_hydra: list[str], extraction: Extraction, journal: Journal) -> None:
     missing = [
         str(number)
         for number in range(len(extraction.inputs))
@@ -89,13 +86,14 @@ def _launch(launching: list[str], extraction: Extraction, journal: Journal) -> N
     if not missing:
         return
     task = functools.partial(_measure, extraction, journal)
-    results = overrides.multirun(task, [f"input={','.join(missing)}", *launching], {}, journal.folder / "jobs")
-    if failures := [result for result in results if isinstance(result, CdmsError)]:
+    results = launching.multirun(task, [f"input={','.join(missing)}", *for_hydra], journal.folder / "jobs")
+    if failures := [result for result in results if result.error]:
+        print(failures[0].trace, end="", file=sys.stderr)
         raise CdmsError(
-            f"{failures[0]}\n{len(failures)} of {len(missing)} files failed. "
+            f"{failures[0].error}\n{len(failures)} of {len(missing)} files failed. "
             "The others are kept for when you run this again."
         )
 
 
-def _measure(extraction: Extraction, journal: Journal, values: dict[str, Any], _: list[str]) -> None:
-    extraction.measure(values["input"], journal)
+def _measure(extraction: Extraction, journal: Journal, job: launching.Job) -> None:
+    extraction.measure(job.values["input"], journal)

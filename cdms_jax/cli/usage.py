@@ -33,6 +33,12 @@ _RANK: Option = (
         "help": "left-out training positions (default), or random events",
     },
 )
+HYDRA_OPTIONS: tuple[Option, ...] = (
+    _file("-cd", "--config-dir", metavar="DIR", help="your own presets, in folders such as model/ and experiment/"),
+    (("-c", "--cfg"), {"choices": ("job", "hydra", "all"), "help": "show the settings, and run nothing"}),
+    (("--resolve",), {"action": "store_true", "help": "with --cfg: replace interpolations by their values"}),
+    (("-p", "--package"), {"metavar": "NAME", "help": "with --cfg: show this group only"}),
+)
 
 COMMANDS = {
     "demo": Command(

@@ -15,6 +15,14 @@ SCORES = {
 }
 
 
+class Summary(NamedTuple):
+    """What a run folder says without its model being opened."""
+
+    settings: dict[str, Any]
+    metrics: dict[str, Any]
+    provenance: dict[str, Any]
+
+
 class Ranking(NamedTuple):
     table: pd.DataFrame  # best first
     metrics: list[dict[str, Any]]  # in that order
@@ -23,7 +31,7 @@ class Ranking(NamedTuple):
     notes: list[str]
 
 
-def rank(runs: Mapping[str, tuple[dict[str, Any], dict[str, Any], dict[str, Any]]], by: str) -> Ranking:
+def rank(runs: Mapping[str, Summary], by: str) -> Ranking:
     """`runs` holds each run's settings, metrics and provenance under its name."""
     require_choice(by, "--rank-by", SCORES)
     settings = pd.DataFrame([{key: _text(value) for key, value in flattened(run[0]).items()} for run in runs.values()])
@@ -50,6 +58,12 @@ def rank(runs: Mapping[str, tuple[dict[str, Any], dict[str, Any], dict[str, Any]
     table = table.sort_values(by, kind="stable")
     table.insert(0, "rank", 1 + np.arange(len(table)))
     return Ranking(table.reset_index(drop=True), [metrics[row] for row in table.index], varied, by, notes)
+
+
+def score_of(metrics: dict[str, Any], by: str) -> float:
+    """The RMSE that a sweeper minimises. Without inner folds it is that of the validation events."""
+    inner = metrics["inner_rmse_mm"] if by == "inner" else None
+    return median(metrics["rmse_mm"]["validation"]) if inner is None else inner
 
 
 def _text(value: Any) -> str:

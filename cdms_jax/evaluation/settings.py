@@ -4,38 +4,76 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from cdms_jax.errors import require
+from cdms_jax.errors import CdmsError, require
 from cdms_jax.evaluation.splits import Split
-from cdms_jax.models import DEFAULT, build_model, model_settings
+from cdms_jax.models import DEFAULT, as_model, model_settings, takes_trainer
 from cdms_jax.models.networks.settings import Trainer
-from cdms_jax.settings import build, plain, preset, require_positive
+from cdms_jax.settings import OWN, Made, build, described, plain, preset, require_positive
 
 _MOST_SEEDS = 10_000
 
 
 @dataclass(frozen=True)
 class TrainSettings:
+    """The settings of `train`. A group is a preset's name, a mapping with such a name under `name`, or an object.
+
+    model: a preset such as "ridge", `{"name": "lasso", "alpha": 1e-3}`, a `Model`, a Flax linen module or a
+        scikit-learn regressor.
+    features: "reduced", "timing", "full" or a list of columns. "auto" is timing, or else reduced.
+    target: "radius", or up to three of x, y and z. None is those of x, y and z that vary.
+    split: "held_out", "leave_one_out", or a `Split`.
+    seeds, first_seed: how many fits, each with its own validation events and starting weights.
+    trainer: for networks only; see `Trainer`.
+    refit: keep a model fitted to all positions, as leave_one_out always does.
+    """
+
     model: Any = DEFAULT  # a Model, once built
-    features: str | tuple[str, ...] = "auto"  # a set's name or a list of columns; auto is timing, or else reduced
-    target: tuple[str, ...] | None = None  # None: those of x, y and z that vary
+    features: str | tuple[str, ...] = "auto"
+    target: tuple[str, ...] | None = None
     split: Split = field(default_factory=Split)
     seeds: int = 1
     first_seed: int = 0
     trainer: Trainer = field(default_factory=Trainer)
-    refit: bool = False  # keep a model fitted to all positions, as leave_one_out always does
+    refit: bool = False
+    # What a config made the user's objects from, under their settings' names.
+    recipes: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         require(1 <= self.seeds <= _MOST_SEEDS, f"seeds must be from 1 to {_MOST_SEEDS}, not {self.seeds}.")
         require_positive(self, "", "first_seed", or_zero=True)
+        model: Any = as_model(self.model)
+        trainer = build(Trainer, preset("trainer", self.trainer), "trainer.")
+        if takes_trainer(model):
+            trainer = model.trainer if trainer == Trainer() else trainer
+            model = replace(model, trainer=trainer)
+        elif changed := trainer.changed():
+            kind = model_settings(model)["kind"]
+            raise CdmsError(f"trainer.{changed[0]} has no effect on model={kind}. Only networks have a trainer.")
+        object.__setattr__(self, "model", model)
+        object.__setattr__(self, "trainer", trainer)
+        object.__setattr__(self, "split", build(Split, preset("split", self.split), "split."))
 
     @classmethod
-    def from_mapping(cls, values: Mapping[str, Any]) -> "TrainSettings":
-        """`model` and `split` may each be a preset's name, or a mapping with that name under `name`."""
-        model = build_model(preset("model", values.get("model") or DEFAULT))
-        settings = build(cls, {**values, "model": model, "split": preset("split", values.get("split"))})
-        if not hasattr(model, "trainer"):
-            return settings
-        return replace(settings, model=replace(settings.model, trainer=settings.trainer))
+    def from_mapping(cls, values: Mapping[str, Any], *, trainer_if_any: bool = False) -> "TrainSettings":
+        """With `trainer_if_any`, a model that is no network ignores the trainer's settings."""
+        chosen = {"model": values.get("model"), **preset("trainer", values.get("trainer"))}
+        recipes = {name: value.recipe for name, value in chosen.items() if isinstance(value, Made)}
+        trainer = chosen | {name: chosen[name].value for name in recipes}
+        model = as_model(trainer.pop("model"))
+        if trainer_if_any and not takes_trainer(model):
+            trainer = {}
+        groups = {"model": model, "split": preset("split", values.get("split")), "trainer": trainer}
+        return replace(build(cls, {**values, **groups}), recipes=recipes)
 
     def to_mapping(self) -> dict[str, Any]:
-        return plain(self) | {"model": model_settings(self.model)}
+        """In JSON's types. Of the user's own objects it has the names and arguments."""
+        model = model_settings(self.model)
+        if recipe := self.recipes.get("model"):
+            is_the_class = recipe[OWN] == model.get(OWN)
+            model = model | recipe if is_the_class or OWN not in model else {"kind": recipe[OWN], **recipe}
+        values = plain(self) | {"model": model}
+        del values["trainer"]
+        if takes_trainer(self.model):
+            trainer = vars(self.trainer).items()
+            values["trainer"] = {name: self.recipes.get(name) or described(value) for name, value in trainer}
+        return values

@@ -1,8 +1,10 @@
 """A trained model with its evaluation, in memory and as a run folder."""
 
 import json
+import shutil
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +14,14 @@ import yaml
 
 from cdms_jax.errors import blame
 from cdms_jax.evaluation.fiducial import fiducial_curve
+from cdms_jax.evaluation.ranking import Summary
 from cdms_jax.inference import checkpoint
 from cdms_jax.inference.predictor import Predictor
 from cdms_jax.io.output import staged
 from cdms_jax.io.paths import PathLike, as_path
 from cdms_jax.models.base import Fit
 from cdms_jax.models.exhibits import Exhibit
+from cdms_jax.models.own.loading import named_again
 from cdms_jax.table.files import read_table, write_table
 from cdms_jax.workflows import predict
 from cdms_jax.workflows.extract import extract_settings
@@ -85,17 +89,34 @@ class Run:
         return path
 
 
-def load(folder: PathLike) -> Run:
-    """Open a run folder. Nothing in it is run as code."""
+def load(folder: PathLike, *, model: Any = None) -> Run:
+    """Open a run folder. Nothing in it is run as code.
+
+    To predict with your own model, name it again: as an object, or as its class, which gets the stored settings.
+    """
     path = as_path(folder)
-    return Run(*checkpoint.load(path), *read_summary(path), path.resolve() / "predictions.csv")
+    predictor, history = checkpoint.load(path)
+    summary = read_summary(path)
+    if model is not None:
+        with blame(path):
+            model = named_again(predictor.model, model, Fit(predictor.params, history), summary.settings["model"])
+        predictor = replace(predictor, model=model)
+    return Run(predictor, history, *summary, path.resolve() / "predictions.csv")
 
 
-def read_summary(folder: Path) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-    """A run's settings, metrics and provenance."""
-
+def read_summary(folder: Path) -> Summary:
     def read(name: str, parse: Any) -> dict[str, Any]:
         with blame(folder / name, OSError, ValueError, TypeError, yaml.YAMLError):
             return dict(parse((folder / name).read_bytes()))
 
-    return (read("settings.yaml", yaml.safe_load), read(MARKER, json.loads), read("provenance.json", json.loads))
+    return Summary(read("settings.yaml", yaml.safe_load), read(MARKER, json.loads), read("provenance.json", json.loads))
+
+
+def remove_run(folder: Path) -> None:
+    """Whatever else the user keeps in the folder stays."""
+    shutil.rmtree(folder / "model" / "arrays", ignore_errors=True)
+    for name in (MARKER, "model/model.json", "predictions.csv", "provenance.json", "report.html", "settings.yaml"):
+        (folder / name).unlink(missing_ok=True)
+    for emptied in (folder / "model", folder):
+        with suppress(OSError):
+            emptied.rmdir()

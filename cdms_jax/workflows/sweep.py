@@ -2,35 +2,50 @@
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from cdms_jax.errors import blame, require
 from cdms_jax.evaluation.ranking import Ranking, rank
 from cdms_jax.evaluation.settings import TrainSettings
 from cdms_jax.io.journal import digest, journal_for
-from cdms_jax.io.output import staged
+from cdms_jax.io.output import check_free, staged
 from cdms_jax.io.tables.read import TableSettings
-from cdms_jax.workflows.run import MARKER, read_summary
+from cdms_jax.workflows.run import MARKER, read_summary, remove_run
 from cdms_jax.workflows.train import Scan, job_of, open_scan, train_on
+
+_DIGEST_LENGTH = 8
+_LONGEST_LABEL = 120
 
 
 @functools.lru_cache(maxsize=1)
-def scan_of(files: tuple[Path, ...], reading: TableSettings) -> Scan:
-    """Read once for all the jobs that one process runs."""
+def scan_of(files: tuple[Path, ...], reading: TableSettings, stamps: tuple[int, ...]) -> Scan:
+    """Read once for all the jobs that one process runs, unless the files' time `stamps` change."""
     return open_scan(files or None, reading)
 
 
-def run_job(files: tuple[Path, ...], reading: TableSettings, settings: TrainSettings, parent: Path, label: str) -> Path:
+def run_job(
+    files: tuple[Path, ...], reading: TableSettings, settings: TrainSettings, parent: Path, label: str, overwrite: bool
+) -> Path:
     """Train into a folder named for the label, the settings and the data, unless it is there already."""
-    scan = scan_of(files, reading)
+    scan = scan_of(files, reading, tuple(path.stat().st_mtime_ns for path in files if path.exists()))
     job = job_of(scan, settings)
-    readable = re.sub(r"[^\w.+-]+", "_", label).strip("_.")[:120]
-    folder = parent / f"{readable or 'run'}-{digest(job)[:8]}"
-    if not (folder / MARKER).exists():
+    readable = re.sub(r"[^\w.+-]+", "_", label).strip("_.")[:_LONGEST_LABEL]
+    folder = parent / f"{readable or 'run'}-{digest(job)[:_DIGEST_LENGTH]}"
+    if overwrite or not (folder / MARKER).exists():
+        check_free(folder, overwrite=True, inputs=files, marker=MARKER)
         with journal_for(folder, job) as journal:
-            train_on(scan, settings, journal).save(folder)
+            # A sweeper may propose the same values twice at once, and both give the same run.
+            train_on(scan, settings, journal).save(folder, overwrite=True)
     return folder
+
+
+def remove_other_jobs(parent: Path, kept: Collection[str], inputs: Iterable[Path]) -> None:
+    """Remove the runs that earlier sweeps left in `parent`, but for any that holds an input."""
+    in_use = {folder for path in inputs for folder in path.parents}
+    for marker in parent.glob(f"*-{'[0-9a-f]' * _DIGEST_LENGTH}/{MARKER}"):
+        if marker.parent.name not in kept and marker.parent not in in_use and not marker.parent.is_symlink():
+            remove_run(marker.parent)
 
 
 def runs_under(parent: Path) -> list[Path]:
@@ -44,13 +59,18 @@ def runs_under(parent: Path) -> list[Path]:
     return found
 
 
-def compare(parent: Path, folders: Iterable[Path], by: str) -> Ranking:
+def ranking_of(parent: Path, folders: Iterable[Path], by: str) -> Ranking:
     with blame(parent, KeyError, TypeError):
         return rank({str(folder.relative_to(parent)): read_summary(folder) for folder in folders}, by)
 
 
-def write_comparison(ranking: Ranking, parent: Path, page: Path, *, overwrite: bool) -> None:
+def write_comparison(parent: Path, page: Path, by: str, *, overwrite: bool) -> Ranking:
     from cdms_jax.report.sweep import sweep_page
 
+    folders = runs_under(parent)
+    check_free(page, overwrite=overwrite, inputs=(path for folder in folders for path in folder.rglob("*")))
+    require(page.suffix.lower() in (".html", ".htm"), f"{page}: must end in .html.")
+    ranking = ranking_of(parent, folders, by)
     with staged(page, overwrite=overwrite) as draft:
         sweep_page(ranking, f"Runs under {parent}").write(draft)
+    return ranking

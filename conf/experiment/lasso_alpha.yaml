@@ -6,5 +6,5 @@ seeds: 50
 hydra:
   sweeper:
     params:
-      ++features: reduced,timing
-      ++model.alpha: 1e-6,1e-5,1e-4,1e-3,1e-2
+      features: reduced,timing
+      model.alpha: 1e-6,1e-5,1e-4,1e-3,1e-2

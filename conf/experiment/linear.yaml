@@ -7,5 +7,5 @@ hydra:
   sweeper:
     params:
       model: ols,ridge,lasso
-      ++features: reduced,timing,full
-      ++model.pca: null,0.999
+      features: reduced,timing,full
+      model.pca: null,0.999

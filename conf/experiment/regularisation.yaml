@@ -7,6 +7,6 @@ seeds: 50
 hydra:
   sweeper:
     params:
-      ++model.dropout: 0,0.2,0.5
-      ++model.batch_norm: true,false
-      ++model.l2: 0,1e-3
+      model.dropout: 0,0.2,0.5
+      model.batch_norm: true,false
+      model.l2: 0,1e-3

@@ -6,5 +6,5 @@ seeds: 50
 hydra:
   sweeper:
     params:
-      ++features: reduced,timing
-      ++model.alpha: 1e-2,1e-1,1,10,100,1000
+      features: reduced,timing
+      model.alpha: 1e-2,1e-1,1,10,100,1000

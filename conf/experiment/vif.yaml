@@ -7,4 +7,4 @@ seeds: 50
 hydra:
   sweeper:
     params:
-      ++model.threshold: 10,30,100,300,1000,3000,10000
+      model.threshold: 10,30,100,300,1000,3000,10000

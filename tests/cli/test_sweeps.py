@@ -32,7 +32,7 @@ def test_a_sweep_ranks_its_jobs_without_the_held_out_positions(cli, saved):
     printed = cli(*words).out
     metrics = {path.name: json.loads((path / "metrics.json").read_text()) for path in finished(words[-1])}
     assert len(metrics) == 3
-    assert [line.split()[-1] for line in printed.splitlines()[-4:-1]] == sorted(
+    assert [line.split()[-1] for line in printed.splitlines()[-5:-2]] == sorted(
         metrics, key=lambda name: metrics[name]["inner_rmse_mm"]
     )
     ranked = cli("report", words[-1], "--rank-by", "validation").out.splitlines()[-4:-1]
@@ -104,13 +104,15 @@ def test_a_file_that_fails_in_its_job_costs_no_other(cli, traces, monkeypatch):
 
 @pytest.mark.parametrize("name", presets("experiment"))
 def test_every_experiment_gives_valid_distinct_jobs(cli, ridge_run, monkeypatch, name):
+    if name == "optuna":
+        pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
     jobs = []
 
-    def record(files, reading, settings, parent, label):
+    def record(files, reading, settings, parent, label, overwrite):
         jobs.append(settings)
         return shutil.copytree(ridge_run, parent / str(len(jobs)))
 
     monkeypatch.setattr(sweep, "run_job", record)
     cli("train", "-m", f"experiment={name}", "seeds=3", "-o", "sweep")
-    assert len(set(jobs)) == len(jobs) >= (1 if name in ("early_stopping", "few_inputs") else 3)
+    assert len(set(map(repr, jobs))) == len(jobs) >= (1 if name in ("early_stopping", "few_inputs") else 3)
     assert {job.seeds for job in jobs} == {3}

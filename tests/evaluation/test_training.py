@@ -5,6 +5,7 @@ import pytest
 import cdms_jax as cdms
 from cdms_jax import CdmsError
 from cdms_jax.io.published import HELD_OUT_MM
+from cdms_jax.models import takes_trainer
 from tests import samples
 
 LINE = samples.linear_table()
@@ -27,10 +28,9 @@ def test_held_out_labels_and_features_change_no_fitted_parameter(table, model):
     times = table.filter(regex=r"P.[rf]\d+").columns
     changed.loc[held, times] = 3 * table.loc[held, times].to_numpy()[::-1]
     changed.loc[held, "y"] = table.loc[held, "y"].map(dict(zip(HELD_OUT_MM, (30.0, -80.0, -5.0), strict=True)))
+    trainer = {"epochs": 5} if takes_trainer(model) else {}
     first, second = (
-        cdms.train(
-            one, model=model, seeds=2, trainer={"epochs": 5}, split={"positions_mm": positions, "inner_folds": 3}
-        )
+        cdms.train(one, model=model, seeds=2, trainer=trainer, split={"positions_mm": positions, "inner_folds": 3})
         for one, positions in ((table, HELD_OUT_MM), (changed, (30, -80, -5)))
     )
     fitted = [

@@ -1,6 +1,6 @@
 """How networks are trained."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from cdms_jax.settings import require_positive
 
@@ -14,3 +14,7 @@ class Trainer:
 
     def __post_init__(self) -> None:
         require_positive(self, "trainer.", *vars(self))
+
+    def changed(self) -> list[str]:
+        """The settings that are not at their defaults."""
+        return [field.name for field in fields(self) if getattr(self, field.name) != field.default]

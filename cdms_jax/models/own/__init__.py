@@ -1,0 +1,1 @@
+"""Users' own models: taking them in, and loading a run that was trained with one."""

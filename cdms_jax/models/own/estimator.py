@@ -1,0 +1,104 @@
+"""Any scikit-learn regressor as a `Model`. It runs on the host, and is never pickled."""
+
+import functools
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from cdms_jax import progress, runtime
+from cdms_jax.models.base import Estimate, Fit, Model, Params
+from cdms_jax.models.data import TrainingData
+from cdms_jax.models.exhibits import Bars, Exhibit
+
+
+class _Fitted(NamedTuple):
+    """One split's copies of the estimator, one for each target."""
+
+    estimators: list[Any]
+    mean: np.ndarray
+    scale: np.ndarray
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        inputs = np.nan_to_num((x - self.mean) / self.scale, posinf=0, neginf=0)  # such events are flagged
+        return np.column_stack([np.ravel(estimator.predict(inputs)) for estimator in self.estimators])
+
+
+class _Remembered(NamedTuple):
+    """A fold's answers for the table's own events, which take far less room than a forest does."""
+
+    rows: dict[bytes, int]
+    positions: np.ndarray  # with a last row of NaN, for any other event
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        return self.positions[[self.rows.get(event.tobytes(), -1) for event in x]]
+
+
+@dataclass(frozen=True, eq=False)
+class Regressor(Model):
+    """Fitted to standardised features. An estimator's `random_state`, where unset, is the split's seed."""
+
+    own: Any
+    fits: list[_Fitted | _Remembered] = field(default_factory=list, repr=False)  # which the parameters point into
+
+    def fit(self, data: TrainingData) -> Fit:
+        hidden = data.hidden.sum(axis=1)
+        rows = {event.tobytes(): row for row, event in enumerate(data.x)}
+        mean = np.asarray(data.moments.mean)
+        scale = np.asarray(data.moments.scale)
+
+        def fit_split(split: int) -> tuple[_Fitted | _Remembered, np.ndarray | None]:
+            events = data.train_events(split)
+            inputs = (data.x[events] - mean[split]) / scale[split]
+            estimators = [self._fitted(inputs, y, int(data.seeds[split])) for y in data.y[events].T]
+            fitted = _Fitted(estimators, mean[split], scale[split])
+            positions = np.vstack([fitted(data.x), np.full(data.y.shape[1], np.nan)])
+            advance(1)
+            is_kept = hidden[split] == hidden.min()  # a run keeps the fits that saw the most
+            return fitted if is_kept else _Remembered(rows, positions), _importances(estimators[0])
+
+        with progress.task("Fitting", len(hidden)) as advance:
+            fits, importances = zip(*runtime.in_threads(fit_split, range(len(hidden))), strict=True)
+        numbers = len(self.fits) + np.arange(len(fits))
+        self.fits.extend(fits)
+        has_importances = np.shape(importances[0]) == (len(data.names),)
+        history = {"importances": np.array(importances)} if has_importances else {}
+        return Fit({"fit": numbers, "target_mean": np.asarray(data.moments.target_mean)}, history)
+
+    def predict(self, params: Params, x: Float[Array, "event feature"]) -> Estimate:
+        # The values cross as bits: the callback's thread is outside double precision, and would round them.
+        targets = len(params["target_mean"])
+        result = jax.ShapeDtypeStruct((len(x), targets, 2), jnp.uint32)
+        bits = jax.lax.bitcast_convert_type(x, jnp.uint32)
+        on_host = functools.partial(self._on_host, x.dtype)
+        bits = jax.pure_callback(on_host, result, params["fit"].astype(jnp.int32), bits, vmap_method="sequential")
+        return Estimate(jax.lax.bitcast_convert_type(bits, jnp.float64))
+
+    def describe(self, fit: Fit, names: tuple[str, ...], targets: tuple[str, ...]) -> list[Exhibit]:
+        exhibits: list[Exhibit] = ["The estimator is not saved: this run's folder holds its evaluation only."]
+        if "importances" in fit.history:
+            caption = f"The estimator's feature importances for {targets[0]}: the seeds' median, and their central 68%."
+            exhibits.append(Bars("importances", caption, names, fit.history["importances"], "importance"))
+        return exhibits
+
+    def _fitted(self, x: np.ndarray, y: np.ndarray, seed: int) -> Any:
+        from sklearn.base import clone
+
+        estimator = clone(self.own, safe=False)
+        settings = estimator.get_params() if hasattr(estimator, "get_params") else {}
+        if unset := [name for name, value in settings.items() if name.endswith("random_state") and value is None]:
+            estimator.set_params(**dict.fromkeys(unset, seed))
+        estimator.fit(x, y)
+        return estimator
+
+    def _on_host(self, dtype: np.dtype, number: Array, bits: Array) -> np.ndarray:
+        x = np.ascontiguousarray(bits).view(dtype).reshape(len(bits), -1)
+        positions = np.ascontiguousarray(self.fits[int(number)](x), np.float64)
+        return positions.view(np.uint32).reshape(len(x), -1, 2)
+
+
+def _importances(estimator: Any) -> np.ndarray | None:
+    return getattr(estimator, "feature_importances_", None)
