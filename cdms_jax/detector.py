@@ -3,7 +3,7 @@
 import re
 import string
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cdms_jax.errors import listed, require
 from cdms_jax.settings import require_positive
@@ -14,6 +14,34 @@ LINES_KEV = (14.0, 17.7)  # of the Am-241 source
 PAPER_CHANNELS = ("A", "B", "C", "D", "F")
 FACE_CHANNELS = ("A", "B", "C", "D", "E", "F")
 TWO_FACE_CHANNELS = tuple(f"{name}S{side}" for side in (1, 2) for name in FACE_CHANNELS)
+# RevD's phonon channels by number, for each detector type, as CDMSBats' BatRootTypes.h has them.
+REVD_WIRING = {
+    700: TWO_FACE_CHANNELS,  # iZIP
+    710: ("FS1", "CS1", "DS1", "BS1", "ES1", "AS1", "FS2", "CS2", "BS2", "ES2", "DS2", "AS2"),  # HV
+    1710: FACE_CHANNELS,  # HV, read on one side
+}
+
+# RevD's trigger types, in which every format's are given.
+TRIGGER_TYPES = {
+    1: "physics",
+    2: "random before the run",
+    3: "random",
+    4: "random after the run",
+    5: "random for baseline control",
+    6: "test signal before the run",
+    7: "test signal after the run",
+}
+PHYSICS_TRIGGER = 1
+RANDOM_TRIGGER = 3
+
+
+def is_random(trigger_type: Any) -> Any:
+    """For a number or an array of them. A missing type, NaN, counts as physics."""
+    return (trigger_type >= 2) & (trigger_type <= 5)
+
+
+def is_test_signal(trigger_type: Any) -> Any:
+    return (trigger_type >= 6) & (trigger_type <= 7)
 
 
 @dataclass(frozen=True)
@@ -51,9 +79,19 @@ def default_channels(count: int) -> tuple[str, ...]:
     return {5: PAPER_CHANNELS, 12: TWO_FACE_CHANNELS}.get(count, tuple(string.ascii_uppercase[:count]))
 
 
+def letter(number: int) -> str:
+    """A name that says nothing of where a channel lies."""
+    return string.ascii_uppercase[number] if number < len(string.ascii_uppercase) else f"CH{number}"
+
+
+def by_side(name: str) -> tuple[str, str]:
+    """Sorts AS1 to FS1 before AS2 to FS2."""
+    return name[1:], name[:1]
+
+
 def reference_channel(live: tuple[str, ...]) -> str:
     """The channel whose r20 is time zero."""
-    return "A" if "A" in live else live[0]
+    return next((name for name in ("A", "AS1") if name in live), live[0])
 
 
 class Sector(NamedTuple):

@@ -21,14 +21,26 @@ TIMES = (*CROSSINGS, *REDUCED, "delay")
 FEATURE_SETS = ("reduced", "timing", "full")
 COORDINATES = ("x", "y", "z")
 TARGETS = (*COORDINATES, "radius")
+IDENTITY = ("series", "event_number", "trigger_type")  # as the acquisition gave them
 STAMP = "measured_with"  # the column that says how each row was measured
 
 _QUANTITY = "|".join(QUANTITIES)
-_COLUMN = re.compile(rf"P(\w+?)({_QUANTITY})")
+# CDMSBats puts the algorithm after the channel, as in PAWKr20. Its sums PT, PS1 and PS2 are no channels.
+_PROCESSED = r"(?:T|S[12]|[A-F](?:S[12])?)(?:WK|[ON]F)[a-z]"
+_COLUMN = re.compile(rf"P(?!{_PROCESSED})(\w+?)({_QUANTITY})")
+_PROCESSED_QUANTITIES = {f"WK{name}": name for name in CROSSINGS} | {
+    "OFamps": "amp",
+    "OFdelay": "delay",
+    "OFchisq": "chi2",
+    "INTall": "integral",
+}
+_PROCESSED_COLUMN = re.compile(rf"P([A-F](?:S[12])?)({'|'.join(_PROCESSED_QUANTITIES)})")
 # As people write them: any case, stray spaces, and the paper's form without the leading P.
 _SPELLING = re.compile(rf"(?:P(\w+?)|([A-OQ-Z](?:S[12])?))({_QUANTITY})", re.IGNORECASE)
 _USUAL_CHANNEL = re.compile(r"[A-F](S[12])?")
-_PLAIN = {name.lower(): name for name in (*TARGETS, "event", "file", "flags", "cuts", "time", "energy", "Row")}
+_PLAIN = {
+    name.lower(): name for name in (*TARGETS, "event", "file", "flags", "cuts", "time", "energy", "Row", *IDENTITY)
+}
 
 
 def column(channel: str, quantity: str) -> str:
@@ -45,7 +57,9 @@ def canonical(name: object) -> str:
     """Our spelling of a column name. Names that mean nothing to us only lose their outer spaces."""
     text = str(name).strip()
     squeezed = "".join(text.split())
-    if match := _SPELLING.fullmatch(squeezed):
+    if match := _PROCESSED_COLUMN.fullmatch(squeezed):
+        return column(match[1], _PROCESSED_QUANTITIES[match[2]])
+    if not re.match(f"P{_PROCESSED}", squeezed) and (match := _SPELLING.fullmatch(squeezed)):
         return column((match[1] or match[2]).upper(), match[3].lower())
     return _PLAIN.get(squeezed.lower(), text)
 
@@ -59,6 +73,11 @@ def canonical_names(names: Iterable[object]) -> list[str]:
         ours if not channel or counts[channel] >= 3 or _USUAL_CHANNEL.fullmatch(channel) else given
         for (given, ours), channel in zip(pairs, channels, strict=True)
     ]
+
+
+def is_processed_quantity(name: str) -> bool:
+    """Whether this is CDMSBats' name for one of our columns."""
+    return _PROCESSED_COLUMN.fullmatch(name) is not None
 
 
 def is_known(name: str) -> bool:

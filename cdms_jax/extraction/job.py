@@ -14,13 +14,14 @@ from cdms_jax.detector import Detector
 from cdms_jax.errors import listed, require
 from cdms_jax.extraction import measuring
 from cdms_jax.extraction.columns import pulse_columns
+from cdms_jax.extraction.identity import event_columns, trigger_flags
 from cdms_jax.extraction.sampling import calibration_from
-from cdms_jax.extraction.source import Expected, ExtractSettings, Input, open_source
+from cdms_jax.extraction.source import Expected, ExtractSettings, Input, Wired, open_source
+from cdms_jax.extraction.wiring import together
 from cdms_jax.features import reasons_in, tally
 from cdms_jax.io.journal import Journal, digest
 from cdms_jax.io.paths import identity, require_distinct
 from cdms_jax.io.traces import ReadSettings
-from cdms_jax.io.traces.base import PER_EVENT
 from cdms_jax.pulses import flags
 from cdms_jax.pulses.calibration import Calibration
 from cdms_jax.pulses.settings import PulseSettings
@@ -32,7 +33,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Extraction:
-    inputs: Sequence[Input]
+    inputs: Sequence[Wired]
     settings: ExtractSettings
     expected: Expected | None
     calibration: Calibration | None
@@ -40,15 +41,15 @@ class Extraction:
 
     def key(self, number: int) -> str:
         """An input's name in the journal. It changes with the file and with the way it is measured."""
-        item = self.inputs[number]
-        return digest([identity(item) if isinstance(item, Path) else number, self.record.stamp])
+        item, wiring = self.inputs[number]
+        return digest([identity(item) if isinstance(item, Path) else number, wiring.rows, self.record.stamp])
 
     def measure(self, number: int, journal: Journal) -> measuring.Summary:
         with open_source(self.inputs[number], self.settings, self.expected) as source:
             return measuring.measure_source(source, self.calibration, journal, self.key(number))
 
     def pieces(self, journal: Journal, labels: Sequence[Mapping[str, float]] | None = None) -> Iterator[pd.DataFrame]:
-        """The table, a piece at a time. Labels given here beat a file's positions, but not its times."""
+        """The table, a piece at a time."""
         for number in range(len(self.inputs)):
             for piece in self._pieces_of(number, journal, labels[number] if labels else {}):
                 yield self.record.attach(piece)
@@ -57,25 +58,23 @@ class Extraction:
         key = self.key(number)
         with open_source(self.inputs[number], self.settings, self.expected) as source:
             summary = measuring.measure_source(source, self.calibration, journal, key)
-        live, events, reasons = flags.live_channels(summary.activity), 0, Counter[str]()
+        live = flags.live_channels(summary.activity)
+        events = 0
+        reasons = Counter[str]()
         if summary.notes:
             _log.warning("%s: %s", source.name, summary.notes)
         if not live.all():
             _log.warning(
-                "%s: channel %s is dead throughout, and its columns are NaN.",
+                "%s: channel %s is dead throughout, or missing, and its columns are NaN.",
                 source.name,
                 listed(np.array(source.channels)[~live], 16),
             )
         for part in measuring.parts(journal, key, summary):
             head: dict[str, Any] = {"file": source.name} if len(self.inputs) > 1 else {}
             head["event"] = events + np.arange(len(part.labels))
-            own = {
-                name: values
-                for name, values in zip(PER_EVENT, part.labels.T, strict=True)
-                if not np.isnan(values).all()
-            }
-            head |= own | {name: value for name, value in labels.items() if name != "time" or name not in own}
+            head |= event_columns(part.labels, labels)
             pulses = pulse_columns(part.measured, source, live)
+            pulses["flags"] = trigger_flags(part.labels, pulses["flags"])
             reasons += reasons_in(pulses["flags"])
             events += len(part.labels)
             yield pd.DataFrame(head | pulses)
@@ -106,25 +105,38 @@ def plan(
     """
     require(len(inputs), "No traces were given.")
     require_distinct([item for item in inputs if isinstance(item, Path)])
-    expected, calibration = Expected(Detector(needed), needed) if needed else None, None
+    expected = Expected(Setup(Detector(needed)), needed) if needed else None
+    calibration = None
     if like and like.setup:
         settings, expected, calibration = _as_before(settings, like.setup, like.calibration, needed)
-    layouts, simulated = [], False
+    sources = []
     for item in inputs:
         with open_source(item, settings, expected) as source:
-            layouts.append(source)
-            simulated |= source.traces.simulated
-    first = layouts[0]
-    for other in layouts:
+            sources.append(source)
+    first = sources[0]
+    for other in sources:
         require(
-            (set(other.channels), other.sample_rate_hz) == (set(first.channels), first.sample_rate_hz),
-            f"{other.name}: has channels {listed(other.channels, 16)} at {other.sample_rate_hz:g} Hz, but "
-            f"{first.name} has {listed(first.channels, 16)} at {first.sample_rate_hz:g} Hz. Extract them apart.",
+            other.sample_rate_hz == first.sample_rate_hz,
+            f"{other.name}: is sampled at {other.sample_rate_hz:g} Hz, but {first.name} at "
+            f"{first.sample_rate_hz:g} Hz. Extract them apart.",
+        )
+    wirings = together({source.name: (source.traces, source.wiring) for source in sources})
+    wired = [Wired(item, wiring) for item, wiring in zip(inputs, wirings, strict=True)]
+    if first.traces.ports and first.wiring.guessed:
+        _log.warning(
+            "%s: does not state its wiring, so the names %s only tell its channels apart. Maps need the true ones: "
+            "set detector.channels.",
+            first.name,
+            listed(first.channels, 16),
         )
     if settings.amplitudes and not calibration:
-        calibration = calibration_from(inputs, settings)
-    record = Record(first.setup(), calibration.to_record() if calibration else None, simulated=simulated)
-    return Extraction(inputs, settings, expected, calibration, record)
+        calibration = calibration_from(wired, settings)
+    record = Record(
+        replace(first, wiring=wirings[0]).setup(),
+        calibration.to_record() if calibration else None,
+        simulated=any(source.traces.simulated for source in sources),
+    )
+    return Extraction(wired, settings, expected, calibration, record)
 
 
 def _as_before(
@@ -140,5 +152,5 @@ def _as_before(
     if calibration and not needed:
         needed = tuple(name for name, count in zip(calibration.channels, calibration.pulses, strict=True) if count)
     samples = calibration.template.shape[1] if calibration else None
-    expected = Expected(earlier.detector, needed, earlier.file_channels, earlier.file_names, samples)
+    expected = Expected(earlier, needed, samples)
     return replace(settings, pulses=pulses, traces=reading), expected, calibration

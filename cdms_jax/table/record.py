@@ -194,4 +194,6 @@ def _digest(part: Part | None) -> str | None:
 
 
 def _from_version_1(contents: Mapping[str, Any]) -> dict[str, Any]:
+    if "extraction" in contents and not contents["extraction"].get("file_names"):
+        contents = {**contents, "extraction": {**contents["extraction"], "ports": None}}
     return {**contents, "lost_calibration": MIXED if contents.get("mixed_calibration") else None}

@@ -18,10 +18,8 @@ from cdms_jax.flags import Flag
 from cdms_jax.inference.predictor import Predictor
 from cdms_jax.io.journal import Journal, Notebook, journal_for
 from cdms_jax.io.paths import require_distinct
-from cdms_jax.io.root_tree import holds_traces
-from cdms_jax.io.tables.read import TableSettings, read_chunks, tidy_frame
+from cdms_jax.io.tables.read import TableSettings, holds_traces, read_chunks, tidy_frame
 from cdms_jax.io.tables.write import check_table_output
-from cdms_jax.io.traces import is_trace_file
 from cdms_jax.selection import stored
 from cdms_jax.settings import plain
 from cdms_jax.table.files import record_of_file, write_table
@@ -62,7 +60,7 @@ def _pieces(
     for item in inputs:
         name, rows, reasons = str(item) if isinstance(item, Path) else "traces", 0, Counter[str]()
         with blame(name), progress.task(f"Predicting {name[-40:]}", None) as advance:
-            if isinstance(item, Path) and not _is_traces(item, settings, reading):
+            if isinstance(item, Path) and not holds_traces(item, reading.tree or settings.traces.dataset):
                 results = _of_table(predictor, read_chunks(item, reading), record_of_file(item))
             else:
                 results = (
@@ -78,13 +76,6 @@ def _pieces(
                 advance(len(result))
                 yield result
         _log.info("%s: %d predictions; flagged: %s.", Path(name).name, rows, features.tally(reasons))
-
-
-def _is_traces(path: Path, settings: ExtractSettings, reading: TableSettings) -> bool:
-    if path.suffix.lower() != ".root":
-        return is_trace_file(path)
-    with blame(path, OSError, ValueError):
-        return holds_traces(path, reading.tree or settings.traces.dataset)
 
 
 def _extraction(predictor: Predictor, item: Input, settings: ExtractSettings) -> job.Extraction:

@@ -160,7 +160,7 @@ def test_pytesdaq_agrees_with_pytesio(tmp_path):
     ("array", "message"),
     [
         (RAW.transpose(0, 2, 1), "swapped"),
-        (RAW[0], "three axes"),
+        (RAW[0, 0], "axes must be"),
         (RAW[:0], "no events"),
         (RAW.astype(complex), "integers or floats"),
         (np.array([{"a": 1}], object), "never loaded"),

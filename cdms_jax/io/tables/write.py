@@ -13,7 +13,7 @@ import pyarrow.csv
 from cdms_jax.errors import require
 from cdms_jax.io import record
 from cdms_jax.io.output import check_free, staged
-from cdms_jax.io.tables.read import is_parquet
+from cdms_jax.io.tables.read import is_parquet, is_root
 
 # A spreadsheet would run these. Signed numbers are safe, and stay as they are.
 _FORMULA = r"^[=+\-@\t\r]"
@@ -21,16 +21,16 @@ _NUMBER = r"^[+\-][\d.,]+([eE][+\-]?\d+)?$"
 
 
 def check_table_output(path: Path, *, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
-    known = is_parquet(path) or path.name.lower().endswith((".csv", ".csv.gz"))
-    require(known, f"{path}: a table's name must end in .parquet, .csv or .csv.gz.")
+    known = is_parquet(path) or is_root(path) or path.name.lower().endswith((".csv", ".csv.gz"))
+    require(known, f"{path}: a table's name must end in .parquet, .root, .csv or .csv.gz.")
     check_free(path, overwrite=overwrite, inputs=inputs)
 
 
 def write_pieces(table: Iterable[pd.DataFrame], path: Path, *, overwrite: bool = False) -> int:
     """Write a table's pieces in turn, and return the number of rows.
 
-    The file appears whole or not at all. The record in the last piece's `attrs` goes into a Parquet
-    file's metadata, or into a JSON file beside a CSV.
+    The file appears whole or not at all. The record in the last piece's `attrs` goes into a Parquet or
+    ROOT file, or into a JSON file beside a CSV.
     """
     check_table_output(path, overwrite=overwrite)
     with staged(path, overwrite=overwrite) as draft, tempfile.TemporaryFile(dir=draft.parent) as spool:
@@ -49,6 +49,11 @@ def write_pieces(table: Iterable[pd.DataFrame], path: Path, *, overwrite: bool =
         pieces = (_conformed(pa.ipc.open_stream(spool.read(size)).read_all(), schema) for size in sizes)
         if is_parquet(path):
             _write_parquet(pieces, schema, draft)
+            return rows
+        if is_root(path):
+            from cdms_jax.io.tables import root
+
+            root.write(pieces, schema, draft)
             return rows
         _write_csv(pieces, draft)
         if text:

@@ -1,8 +1,6 @@
 """Trace files of every format behind one interface, `base.Traces`."""
 
 import importlib
-import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -18,11 +16,9 @@ _READERS = {
     ".npz": ("arrays", "open_npz"),
     ".h5": ("hdf5", "open_hdf5"),
     ".hdf5": ("hdf5", "open_hdf5"),
-    ".mid": ("midas", "open_midas"),
-    ".mid.gz": ("midas", "open_midas"),
+    **{f".mid{packing}": ("midas", "open_midas") for packing in ("", ".gz", ".lz4", ".bz2")},
     ".root": ("root", "open_root"),
 }
-_READ_ERRORS = (OSError, EOFError, KeyError, ValueError, zlib.error, zipfile.BadZipFile)
 
 
 def is_trace_file(path: Path) -> bool:
@@ -31,18 +27,21 @@ def is_trace_file(path: Path) -> bool:
 
 @contextmanager
 def open_traces(path: Path, settings: ReadSettings | None = None) -> Iterator[Traces]:
-    """Open a file by its suffix. Whatever goes wrong in reading it, now or later, names the file."""
+    """Open a file by its suffix. Whatever goes wrong in reading it, now or later, names the file.
+
+    On a damaged file, the formats' libraries raise errors of every class.
+    """
     require_file(path)
-    require(is_trace_file(path), f"{path}: is no trace file. Their names end in {listed(_READERS, 8)}.")
+    require(is_trace_file(path), f"{path}: is no trace file. Their names end in {listed(_READERS, 12)}.")
     module, function = next(reader for suffix, reader in _READERS.items() if path.name.lower().endswith(suffix))
     opener = getattr(importlib.import_module(f"{__name__}.{module}"), function)
     with ExitStack() as stack:
-        with blame(path, *_READ_ERRORS):
+        with blame(path, Exception):
             traces = stack.enter_context(opener(path, settings or ReadSettings()))
 
         def loaders(size: int) -> Iterator[Loader]:
-            with blame(path, *_READ_ERRORS):
-                yield from map(blame(path, *_READ_ERRORS), traces.loaders(size))
+            with blame(path, Exception):
+                yield from map(blame(path, Exception), traces.loaders(size))
 
         yield replace(traces, loaders=loaders)
 

@@ -1,16 +1,15 @@
 """NumPy's .npy and .npz files."""
 
 import math
-import threading
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 
-from cdms_jax.detector import Detector
 from cdms_jax.errors import listed, require
 from cdms_jax.io.traces.base import (
     MOST_RECORD_BYTES,
@@ -18,46 +17,59 @@ from cdms_jax.io.traces.base import (
     STATED,
     ReadSettings,
     Traces,
+    empty_aligned,
     from_array,
-    stated_detector,
 )
+from cdms_jax.io.traces.stored import Stored
 
 
-class _Streamed:
-    """A stored array that is read a slice at a time. A memory map would count towards a job's memory."""
+class _Header(NamedTuple):
+    shape: tuple[int, ...]
+    fortran_order: bool
+    dtype: np.dtype
 
-    def __init__(self, file: IO[bytes], size: int) -> None:
-        formats = np.lib.format
-        read_header = (
-            formats.read_array_header_1_0 if formats.read_magic(file) == (1, 0) else formats.read_array_header_2_0
-        )
-        self.shape, self.fortran_order, self.dtype = read_header(file)
-        require(not self.dtype.hasobject, "holds Python objects, which are never loaded. Save plain arrays.")
-        self._file, self._start, self._lock = file, file.tell(), threading.Lock()
-        self._event_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
-        self.complete = min(self.shape[0], (size - self._start) // max(self._event_bytes, 1)) if self.shape else 0
+    @property
+    def event_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * self.dtype.itemsize
 
-    def __getitem__(self, events: slice) -> np.ndarray:
-        values = np.empty((events.stop - events.start, *self.shape[1:]), self.dtype)
-        with self._lock:
-            self._file.seek(self._start + events.start * self._event_bytes)
-            count = self._file.readinto(values.reshape(-1).view(np.uint8))  # type: ignore[attr-defined]
-        require(count == values.nbytes, "became shorter while it was being read.")
-        return values
+
+def _read_header(file: IO[bytes]) -> _Header:
+    formats = np.lib.format
+    read = formats.read_array_header_1_0 if formats.read_magic(file) == (1, 0) else formats.read_array_header_2_0
+    header = _Header(*read(file))
+    require(not header.dtype.hasobject, "holds Python objects, which are never loaded. Save plain arrays.")
+    return header
 
 
 @contextmanager
 def open_npy(path: Path, settings: ReadSettings) -> Iterator[Traces]:
     with path.open("rb") as file:
-        array = _Streamed(file, path.stat().st_size)
-        if array.fortran_order:
-            yield from_array("NumPy", np.load(path, mmap_mode="r"), Detector(), {})
-            return
-        declared, array.shape = array.shape[:1], (array.complete, *array.shape[1:])
-        traces = from_array("NumPy", array, Detector(), {})
-        if declared != array.shape[:1]:
-            traces.notes["truncated"] = f"is truncated: only {array.complete} of its {declared[0]} events are whole."
-        yield traces
+        header = _read_header(file)
+        declared = math.prod(header.shape[:1])
+        whole = min(declared, (path.stat().st_size - file.tell()) // max(header.event_bytes, 1))
+        require(whole == declared or not header.fortran_order, "is truncated, and in Fortran order: no event is whole.")
+        array = Stored(file.fileno(), file.tell(), (whole, *header.shape[1:]), header.dtype, header.fortran_order)
+        traces = from_array("NumPy", array, {}, {})
+        if whole < declared:
+            traces.notes["truncated"] = f"is truncated: only {whole} of its {declared} events are whole."
+        yield traces.read_in_slabs() if header.fortran_order else traces
+
+
+@dataclass(frozen=True)
+class _Member:
+    """An array in an archive, which may be compressed."""
+
+    file: IO[bytes]
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def __getitem__(self, events: slice) -> np.ndarray:
+        values = empty_aligned((events.stop - events.start, *self.shape[1:]), self.dtype)
+        self.file.seek(self.offset + events.start * values[0].nbytes)
+        count = self.file.readinto(values.reshape(-1).view(np.uint8))  # type: ignore[attr-defined]
+        require(count == values.nbytes, "is damaged: its traces end before their declared size.")
+        return values
 
 
 @contextmanager
@@ -69,15 +81,18 @@ def open_npz(path: Path, settings: ReadSettings) -> Iterator[Traces]:
 
         def whole(key: str) -> np.ndarray:
             with archive.open(members[key]) as file:
-                header = _Streamed(file, members[key].file_size)
+                header = _read_header(file)
                 size = math.prod(header.shape) * header.dtype.itemsize
                 require(size <= MOST_RECORD_BYTES, f"{key} would have to be read whole, and has {size:,} bytes.")
                 file.seek(0)
                 return np.lib.format.read_array(file, allow_pickle=False)
 
-        stated = stated_detector({key: whole(key) for key in STATED if key in members})
+        stated = {key: whole(key) for key in STATED if key in members}
         columns = {key: whole(key) for key in PER_EVENT if key in members}
         with archive.open(members[name]) as file:
-            array = _Streamed(file, members[name].file_size)
-            traces = from_array("NumPy archive", whole(name) if array.fortran_order else array, stated, columns)
-            yield traces if array.fortran_order else traces.read_in_order()
+            header = _read_header(file)
+            if header.fortran_order:
+                yield from_array("NumPy archive", whole(name), stated, columns)
+                return
+            member = _Member(file, file.tell(), header.shape, header.dtype)
+            yield from_array("NumPy archive", member, stated, columns).read_in_order()

@@ -1,5 +1,6 @@
 """What every trace reader provides."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -10,16 +11,20 @@ from jaxtyping import Real
 
 from cdms_jax.detector import Detector
 from cdms_jax.errors import CdmsError, require
-from cdms_jax.features import TARGETS
+from cdms_jax.features import IDENTITY, TARGETS
 from cdms_jax.settings import build
 
 MOST_CHANNELS = 128
 MOST_SAMPLES = 2**20
 MOST_EVENT_SAMPLES = 2**22
 MOST_RECORD_BYTES = 2**28
+MOST_LAYOUTS = 8  # each length of trace needs its own compiled program
 FEWEST_SAMPLES = 32
-PER_EVENT = (*TARGETS, "time")  # arrays beside the traces that go into the table
+SLAB_BYTES = 2**25
+PER_EVENT = (*TARGETS, "time", *IDENTITY, "read_out")  # arrays beside the traces; NaN where a file has none
 STATED = ("channels", "sample_rate", "pretrigger_samples")
+TRIGGER_FIRST = "Continuous data must be triggered first, and cut into events of one pulse each."
+_ALIGNMENT = 64
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,8 @@ class Traces:
     loaders: Callable[[int], Iterator[Loader]]
     seekable: bool = True  # whether a batch that is passed over costs nothing
     gains: np.ndarray | None = None  # physical units for each count, by channel
+    ports: tuple[int, ...] = ()  # the digitiser's own number for each channel, where channels have no fixed place
+    numbered: bool = False  # whether users know the channels by those numbers
     simulated: bool = False
     notes: dict[str, str] = field(default_factory=dict)  # what reading has found amiss, by topic
 
@@ -75,30 +82,54 @@ class Traces:
 
         return replace(self, loaders=loaders, seekable=False)
 
+    def read_in_slabs(self) -> "Traces":
+        """For a file in which a small read costs as much as a large one."""
+        event_bytes = self.channels * self.samples * self.dtype.itemsize
+
+        def loaders(size: int) -> Iterator[Loader]:
+            for load in self.loaders(size * max(1, SLAB_BYTES // (size * event_bytes))):
+                yield from split(load(), size)
+
+        return replace(self, loaders=loaders, seekable=False)
+
 
 def ready(batch: Batch) -> Loader:
     return lambda: batch
 
 
+def empty_aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An array that JAX can use on a CPU without copying it."""
+    size = math.prod(shape) * dtype.itemsize
+    spare = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -spare.ctypes.data % _ALIGNMENT
+    return spare[start : start + size].view(dtype).reshape(shape)
+
+
 def check_shape(channels: int, samples: int) -> None:
+    require(
+        samples <= MOST_SAMPLES,
+        f"has traces of {samples:,} samples, beyond the limit of {MOST_SAMPLES:,}. {TRIGGER_FIRST}",
+    )
     require(
         samples >= max(FEWEST_SAMPLES, channels) and 0 < channels <= MOST_CHANNELS,
         f"has events of {channels} channels by {samples} samples. The axes must be (events, channels, samples), "
         f"with at most {MOST_CHANNELS} channels and at least {FEWEST_SAMPLES} samples: are they swapped?",
     )
     require(
-        samples <= MOST_SAMPLES and channels * samples <= MOST_EVENT_SAMPLES,
-        f"has events of {channels} channels by {samples:,} samples, beyond the limit of {MOST_SAMPLES:,} "
-        f"samples a trace and {MOST_EVENT_SAMPLES:,} an event.",
+        channels * samples <= MOST_EVENT_SAMPLES,
+        f"has events of {channels} channels by {samples:,} samples, beyond the limit of {MOST_EVENT_SAMPLES:,} in all.",
     )
 
 
 def from_array(
-    format: str, array: Any, stated: Detector, columns: Mapping[str, Any], *, simulated: bool = False
+    format: str, array: Any, attributes: Mapping[str, Any], columns: Mapping[str, Any], *, simulated: bool = False
 ) -> Traces:
     """Traces from anything with a shape and a dtype that can be sliced along its first axis."""
     shape: tuple[int, ...] = array.shape or ()
-    require(len(shape) == 3, f"the traces have shape {shape}, but must have three axes: (events, channels, samples).")
+    require(
+        len(shape) in (2, 3),
+        f"the traces have shape {shape}, but the axes must be (events, channels, samples), or (events, samples).",
+    )
     # An array called time or x may as well be the samples' axis, and is then none of our business.
     per_event = ((), (1,), shape[:1], (shape[0], 1))
     fitting = {name: one for name, one in columns.items() if one.shape in per_event and one.dtype.kind in "iuf"}
@@ -109,9 +140,10 @@ def from_array(
             name: np.broadcast_to(np.ravel(values[start:stop] if values.size > 1 else values), stop - start)
             for name, values in fitting.items()
         }
-        return Batch(np.asarray(array[start:stop]), labels)
+        return Batch(np.asarray(array[start:stop]).reshape(-1, channels, samples), labels)
 
-    events, channels, samples = shape
+    events, channels, samples = shape if len(shape) == 3 else (shape[0], 1, shape[1])
+    stated = stated_detector(attributes, channels)
     loaders = in_slices(load, events)
     return Traces(format, events, channels, samples, np.dtype(array.dtype), stated, loaders, simulated=simulated)
 
@@ -124,12 +156,18 @@ def in_slices(load: Callable[[int, int], Batch], events: int) -> Callable[[int],
     return loaders
 
 
-def stated_detector(attributes: Mapping[str, Any]) -> Detector:
-    """The detector that a file's `channels`, `sample_rate` and `pretrigger_samples` describe."""
+def split(batch: Batch, size: int) -> Iterator[Loader]:
+    for start in range(0, len(batch.traces), size):
+        columns = {name: values[start : start + size] for name, values in batch.columns.items()}
+        yield ready(Batch(batch.traces[start : start + size], columns))
+
+
+def stated_detector(attributes: Mapping[str, Any], count: int) -> Detector:
+    """The detector of `count` channels that a file's `channels`, `sample_rate` and `pretrigger_samples` describe."""
     values: dict[str, Any] = {}
     if "channels" in attributes:
         names = [as_text(name) for name in np.ravel(attributes["channels"])]
-        if len(names) == 1:  # "A,B,C" or "ABC"
+        if len(names) == 1 and count != 1:  # "A,B,C" or "ABC"
             names = names[0].replace(",", " ").split()
             names = list(names[0]) if len(names) == 1 and names[0].isalpha() else names
         # Channels are often called PAS1 and so on, and columns add that P themselves.
@@ -143,6 +181,12 @@ def stated_detector(attributes: Mapping[str, Any]) -> Detector:
         return build(Detector, values, "detector.")
     except CdmsError as error:
         raise CdmsError(f"what it states about itself is impossible: {error}") from error
+
+
+def whole_if_possible(values: np.ndarray) -> np.ndarray:
+    """Numbers that identify events, which some formats keep as floats."""
+    whole = (np.abs(values) < 2**63).all() and (values == np.round(values)).all()
+    return values.astype(np.int64) if whole else values
 
 
 def as_text(value: object) -> str:

@@ -1,113 +1,168 @@
-"""SuperCDMS MIDAS files: the frame of events and banks round the digitisers' records."""
+"""SuperCDMS MIDAS files, as batches of one detector's events."""
 
-import gzip
+import functools
 import itertools
-import struct
-from collections.abc import Generator, Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import IO
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import UInt16
 
-from cdms_jax.detector import Detector
-from cdms_jax.errors import CdmsError, require
-from cdms_jax.io.traces import midas_revc, midas_revd
-from cdms_jax.io.traces.base import MOST_RECORD_BYTES, Batch, Loader, ReadSettings, Traces, ready
-from cdms_jax.io.traces.midas_words import Event, Words
+from cdms_jax.detector import REVD_WIRING, Detector, by_side, is_random, is_test_signal
+from cdms_jax.errors import CdmsError, listed, require
+from cdms_jax.io.paths import identity
+from cdms_jax.io.traces.base import (
+    FEWEST_SAMPLES,
+    MOST_LAYOUTS,
+    Batch,
+    Loader,
+    ReadSettings,
+    Traces,
+    check_shape,
+    empty_aligned,
+)
+from cdms_jax.io.traces.midas_frame import read_triggers
+from cdms_jax.io.traces.midas_words import SAMPLE_BYTES, Layout, Trigger
 
-_HEADER = struct.Struct("<HHIII")
-_FIRST_SYSTEM_ID = 0x8000  # settings dumps and messages
-_BANK_HEADERS = {0x01: struct.Struct("<4sHH"), 0x11: struct.Struct("<4sII"), 0x31: struct.Struct("<4sII4x")}
-_DIGITISERS = {0xC: midas_revc.events, 0x9: midas_revd.events}
-_MOST_LAYOUTS = 8
+_SURVEYED_PHYSICS = 16
+_MOST_SURVEYED = 4096  # a series can open with thousands of randoms
+_FILE_NAME = re.compile(r"(?<!\d)(\d{8})_(\d{4}|\d{6})_F(\d{4})(?!\d)")  # site and date, time of day, dump
+_EVENTS_A_DUMP = 10_000  # CDMSBats numbers RevC events from the dump's number times this
+
+
+class _Survey(NamedTuple):
+    """What a file's first physics triggers have."""
+
+    ports: tuple[int, ...]
+    layout: Layout
+    detector_type: int | None
 
 
 @contextmanager
 def open_midas(path: Path, settings: ReadSettings) -> Iterator[Traces]:
+    survey = _survey(path, settings.detector_id, *identity(path))
+    ports, names = _wiring(survey)
     notes: dict[str, str] = {}
-    with closing(_events(path, settings, notes)) as events:
-        first = next(events, None)
-    if first is None:
-        raise CdmsError(f"holds no whole event with phonon traces{', and ' + notes['truncated'] if notes else '.'}")
 
     def loaders(size: int) -> Iterator[Loader]:
+        triggers = _identified(_of_detector(read_triggers(path, notes), settings.detector_id), path)
         layouts = set()
-        for layout, alike in itertools.groupby(_events(path, settings, notes), _layout):
+        for layout, alike in itertools.groupby((_checked(one, survey) for one in triggers), lambda one: one.layout):
             layouts.add(layout)
-            require(len(layouts) <= _MOST_LAYOUTS, f"has events of more than {_MOST_LAYOUTS} different lengths.")
-            while some := list(itertools.islice(alike, max(1, size * len(first.traces[0]) // layout[0]))):
-                require(
-                    all((one.inputs, one.sample_rate_hz) == (first.inputs, first.sample_rate_hz) for one in some),
-                    "its events differ in their channels or sample rate. In a RevD file, set traces.detector_id.",
-                )
-                times = np.array([event.time for event in some], float)
-                yield ready(Batch(np.array([event.traces for event in some]), {"time": times}, layout[1]))
+            require(len(layouts) <= MOST_LAYOUTS, f"has events of more than {MOST_LAYOUTS} different lengths.")
+            check_shape(len(ports), layout.samples)
+            while some := list(itertools.islice(alike, max(1, size * survey.layout.samples // layout.samples))):
+                yield functools.partial(_batch, some, ports, path)
 
-    stated = Detector(sample_rate_hz=first.sample_rate_hz, pretrigger_samples=first.pretrigger_samples)
-    shape = (len(first.traces), len(first.traces[0]))
-    yield Traces("MIDAS", None, *shape, np.dtype(np.uint16), stated, loaders, seekable=False, notes=notes)
-
-
-def _layout(event: Event) -> tuple[int, int | None]:
-    return len(event.traces[0]), event.pretrigger_samples
-
-
-def _events(path: Path, settings: ReadSettings, notes: dict[str, str]) -> Generator[Event, None, None]:
-    count = 0
-    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-        while True:
-            header, ended_well = _read(file, _HEADER.size)
-            if ended_well and not header:
-                return
-            lacks = "the rest of the file is missing"
-            if len(header) == _HEADER.size:
-                identity, _, _, time, size = _HEADER.unpack(header)
-                require(
-                    size <= MOST_RECORD_BYTES,
-                    f"declares a record of {size:,} bytes, beyond the limit of {MOST_RECORD_BYTES:,}. "
-                    "It is damaged, or no MIDAS file.",
-                )
-                body, _ = _read(file, size)
-                try:
-                    for event in _in_banks(memoryview(body), size, settings) if identity < _FIRST_SYSTEM_ID else ():
-                        if event.traces and len(event.traces[0]):
-                            count += 1
-                            yield event._replace(time=event.time or time)
-                except EOFError:
-                    require(len(body) < size, f"is damaged: a record runs past its bank after {count} events.")
-                if len(body) == size:
-                    continue
-                lacks = f"its last record lacks {size - len(body):,} of {size:,} bytes"
-            notes["truncated"] = f"is truncated after {count} whole events: {lacks}."
-            return
+    yield Traces(
+        "MIDAS RevC" if survey.detector_type is None else f"MIDAS RevD, detector type {survey.detector_type}",
+        None,
+        len(ports),
+        survey.layout.samples,
+        np.dtype(np.uint16),
+        Detector(names, survey.layout.sample_rate_hz, survey.layout.pretrigger_samples),
+        loaders,
+        seekable=False,
+        ports=ports,
+        numbered=survey.detector_type is not None,
+        notes=notes,
+    )
 
 
-def _in_banks(body: memoryview, size: int, settings: ReadSettings) -> Iterator[Event]:
-    frame = Words(body)
-    total, flags = frame.take(2)
-    require(flags in _BANK_HEADERS and total + 8 <= size, "is damaged, or no MIDAS file: an event has no banks.")
-    header, at = _BANK_HEADERS[flags], 8
-    while at < total + 8:
-        if at + header.size > len(body):
-            raise EOFError
-        name, _, length = header.unpack_from(body, at)
-        at += header.size
-        if name == b"SCD0":
-            words = Words(body[at : at + length])
-            (first,) = words.take(1)
-            require(first >> 28 in _DIGITISERS, f"has a bank that is neither RevC nor RevD: it starts {first:#010x}.")
-            yield from _DIGITISERS[first >> 28](first, words, settings)
-        at += length + -length % 8
+@functools.lru_cache(maxsize=1024)
+def _survey(path: Path, detector_id: int | None, *version: object) -> _Survey:
+    """A job opens each file several times. `version` changes with the file."""
+    notes: dict[str, str] = {}
+    physics: list[_Survey] = []
+    others: list[_Survey] = []
+    with closing(read_triggers(path, notes)) as triggers:
+        read_out = (one for one in _of_detector(triggers, detector_id) if one.layout.samples >= FEWEST_SAMPLES)
+        for one in itertools.islice(read_out, _MOST_SURVEYED):
+            kind = others if is_random(one.trigger_type) or is_test_signal(one.trigger_type) else physics
+            kind.append(_Survey(tuple(one.traces), one.layout, one.detector_type))
+            if len(physics) == _SURVEYED_PHYSICS:
+                break
+    seen = physics or others
+    require(seen, f"holds no whole event with phonon traces{', and ' + notes['truncated'] if notes else '.'}")
+    layouts = [one.layout for one in seen]
+    usual = max(seen[:_SURVEYED_PHYSICS], key=lambda one: (layouts.count(one.layout), one.layout.samples))
+    ports = {port for one in (*physics, *others) if set(one.ports) & set(usual.ports) for port in one.ports}
+    return usual._replace(ports=tuple(sorted(ports)))
 
 
-def _read(file: IO[bytes] | gzip.GzipFile, size: int) -> tuple[bytes, bool]:
-    """Up to `size` bytes, and False if a gzip stream broke off. `read` would lose what came before the break."""
-    pieces = []
-    try:
-        while size and (piece := file.read1(min(size, 2**22))):  # type: ignore[union-attr]
-            pieces.append(piece)
-            size -= len(piece)
-    except EOFError:
-        return b"".join(pieces), False
-    return b"".join(pieces), True
+def _wiring(survey: _Survey) -> tuple[tuple[int, ...], tuple[str, ...] | None]:
+    """The ports in the order of their names, AS1 first, if the detector's type gives them names."""
+    wiring = REVD_WIRING.get(survey.detector_type or 0, ())
+    if max(survey.ports) >= len(wiring):
+        return survey.ports, None
+    ports = tuple(sorted(survey.ports, key=lambda port: by_side(wiring[port])))
+    return ports, tuple(wiring[port] for port in ports)
+
+
+def _of_detector(triggers: Iterator[Trigger], detector_id: int | None) -> Iterator[Trigger]:
+    seen = set()
+    for trigger in triggers:
+        if trigger.detector_type is not None:
+            seen.add(trigger.detector)
+        if detector_id is None and len(seen) > 1:
+            seen.update(one.detector for one in itertools.islice(triggers, _MOST_SURVEYED))
+            raise CdmsError(f"holds the detectors {listed(sorted(seen), 32)}. Choose one with traces.detector_id.")
+        if not seen or detector_id in (None, trigger.detector):
+            yield trigger
+    if seen and detector_id not in (None, *seen):
+        raise CdmsError(f"has no detector {detector_id}, only {listed(sorted(seen), 32)}. Set traces.detector_id.")
+
+
+def _identified(triggers: Iterable[Trigger], path: Path) -> Iterator[Trigger]:
+    """RevC has no event numbers. CDMSBats counts the triggers that were read out."""
+    name = _FILE_NAME.search(path.name)
+    numbers = itertools.count(_EVENTS_A_DUMP * int(name[3])) if name else None
+    for trigger in triggers:
+        counted = trigger.number is None and not trigger.stale
+        yield trigger._replace(number=next(numbers)) if numbers and counted else trigger
+
+
+def _checked(trigger: Trigger, survey: _Survey) -> Trigger:
+    """A trigger with none of the file's channels keeps its row, and takes the usual layout."""
+    if trigger.layout.samples < FEWEST_SAMPLES or trigger.traces.keys().isdisjoint(survey.ports):
+        return trigger._replace(traces={}, layout=survey.layout)
+    require(not trigger.traces.keys() - survey.ports, "has events with channels that its first events lack.")
+    require(trigger.layout.sample_rate_hz == survey.layout.sample_rate_hz, "its events differ in their sample rate.")
+    return trigger
+
+
+def _batch(triggers: list[Trigger], ports: tuple[int, ...], path: Path) -> Batch:
+    layout = triggers[0].layout
+    columns = {
+        "time": np.array([one.time for one in triggers], float),
+        "event_number": np.array([one.number for one in triggers], float),
+        "trigger_type": np.array([one.trigger_type for one in triggers], float),
+        "read_out": np.array([len(one.traces) == len(ports) for one in triggers], float),
+    }
+    if name := _FILE_NAME.search(path.name):
+        columns["series"] = np.full(len(triggers), float(name[1] + name[2]))
+    stored = empty_aligned((len(triggers), len(ports), layout.stored), np.dtype("<u2"))
+    size = SAMPLE_BYTES * layout.stored
+    target = memoryview(stored.reshape(-1).view(np.uint8))
+    absent = bytes(size)
+    for place, (trigger, port) in enumerate(itertools.product(triggers, ports)):
+        target[place * size : (place + 1) * size] = trigger.traces.get(port, absent)
+    return Batch(_at_full_rate(stored, layout), columns, layout.pretrigger_samples)
+
+
+def _at_full_rate(
+    stored: UInt16[np.ndarray, "event channel stored"], layout: Layout
+) -> UInt16[np.ndarray, "event channel sample"]:
+    """Away from the pulse each stored value is the mean of several samples, and stands at their centre."""
+    if layout.samples == layout.stored:
+        return stored
+    widths = np.repeat([layout.step, 1, layout.step], [layout.before, layout.during, layout.after])
+    centres = np.cumsum(widths) - (widths + 1) / 2
+    samples = np.arange(layout.samples, dtype=float)
+    traces = empty_aligned((*stored.shape[:2], layout.samples), np.dtype(np.uint16))
+    for trace in np.ndindex(stored.shape[:2]):
+        traces[trace] = np.interp(samples, centres, stored[trace]).round()
+    return traces

@@ -1,0 +1,44 @@
+"""Failed walks. Where CDMSBats cannot follow a pulse, it leaves all of that channel's times at 0.0."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+import numpy as np
+
+from cdms_jax.features import CROSSINGS, REDUCED, is_time, parse
+
+_FEWEST_ZEROS = 2  # a reference channel's r20 is zero by right
+_FEWEST_ALIKE = 4  # rounding can make a few neighbouring crossings equal
+
+
+def without_failed_walks(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The time columns that change, with NaN for each failed walk, also if another channel's time was subtracted."""
+    channels: dict[str, dict[str, str]] = defaultdict(dict)
+    for name in filter(is_time, columns):
+        channel, quantity = parse(name) or ("", "")
+        if quantity in (*CROSSINGS, *REDUCED):
+            channels[channel][quantity] = name
+    changed = {}
+    for names in channels.values():
+        walked = [name for quantity, name in names.items() if quantity in CROSSINGS]
+        spans = [name for quantity, name in names.items() if quantity in REDUCED and quantity != "start"]
+        failed = _failed_rows([columns[name] for name in (walked if len(walked) >= _FEWEST_ZEROS else spans)])
+        if len(failed):
+            changed |= {name: _blanked(columns[name], failed) for name in names.values()}
+    return changed
+
+
+def _failed_rows(times: list[np.ndarray]) -> np.ndarray:
+    if len(times) < _FEWEST_ZEROS:
+        return np.empty(0, int)
+    first, *others = times
+    rows = np.flatnonzero(first == others[-1])
+    for values in others:
+        rows = rows[values[rows] == first[rows]]
+    return rows if len(times) >= _FEWEST_ALIKE else rows[first[rows] == 0]
+
+
+def _blanked(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    values = values.copy()
+    values[rows] = np.nan
+    return values
