@@ -8,6 +8,8 @@ import sys
 import numpy as np
 import pandas as pd
 
+from cdms_jax.io.traces import ReadSettings, open_traces
+
 
 def assert_plain_error(code, text, pattern):
     lines = [line for line in text.splitlines() if not line.startswith("warning:")]
@@ -47,6 +49,12 @@ def own_features(table):
     return [name for name in table if re.fullmatch(r"f\d+", name)]
 
 
+def read_traces(path, size=3, **settings):
+    with open_traces(path, ReadSettings(**settings)) as traces:
+        batches = [load() for load in traces.loaders(size)]
+    return traces, [event for batch in batches for event in batch.traces], batches
+
+
 def midas_event(bank, time=1700000000, identity=1):
     padded = bank + bytes(-len(bank) % 8)
     body = struct.pack("<II4sII", len(padded) + 12, 0x11, b"SCD0", 6, len(bank)) + padded
@@ -59,7 +67,7 @@ def revc_file(traces, events_a_record=4):
     for start in range(0, len(traces), events_a_record):
         records = []
         for number, event in enumerate(traces[start : start + events_a_record], start):
-            for board, phonons in enumerate(event.reshape(-1, 4, event.shape[1])):
+            for board, phonons in enumerate(np.split(event, len(event) // 4)):
                 channels = [np.zeros(8), np.zeros(8), *phonons]
                 words = [
                     struct.pack("<I", index << 16 | len(one) // 2) + one.astype("<u2").tobytes()
@@ -70,19 +78,39 @@ def revc_file(traces, events_a_record=4):
     return b"".join(pieces)
 
 
-def revd_file(events, detectors=(1,), pretrigger=500, rate_khz=1250):
-    """Each event (channel, sample) as a RevD trigger, with its channels stored last to first."""
+def revd_file(
+    events,
+    detectors=(1,),
+    pretrigger=500,
+    rate_khz=1250,
+    *,
+    detector_type=0,
+    numbers=None,
+    trigger_types=None,
+    times=None,
+    version=8,
+    slow=(0, 0, 16),
+):
+    """Each event (channel, sample) as a RevD trigger, with its channels stored last to first, after a charge channel.
+
+    `numbers` are the channels' numbers. `slow` has the counts of averaged values at each end, and the word for their
+    rate. Triggers are numbered from 10000.
+    """
+    before, after, slow_word = slow
     pieces = []
-    for event in events:
-        body = struct.pack(
-            "<12I", 0x90008001, 0x50000000, 0, 0, 1, 1700000000, 0, 0, 0, 0x60000000, 0, 0x30000000 | len(detectors)
-        )
+    for row, event in enumerate(events):
+        kind = 1 if trigger_types is None else int(trigger_types[row])
+        time = 1700000000 if times is None else int(times[row])
+        body = struct.pack("<9I", 0x90000001 | version << 12, 0x50000000, 0, 10000 + row, 0x100 | kind, time, 0, 0, 0)
+        body += struct.pack("<10I", 0x70000001, 24, 0x60000000, *[0] * 6, 0x30000000 | len(detectors))
         for detector in detectors:
-            body += struct.pack("<8I", 0x20000000 | detector << 2, 0, 0, 0, 0, 0, 0, len(event))
-            for number in reversed(range(len(event))):
-                body += struct.pack(
-                    "<5I", 0x10000001 | pretrigger << 6 | number << 2, 0, event.shape[1], 0, rate_khz << 16 | 16
-                )
-                body += (event[number] + detector - 1).astype("<u2").tobytes()
-        pieces.append(midas_event(body + struct.pack("<4I", 0xA0000000, 0, 0xC0000000, 0x80000001)))
+            body += struct.pack("<8I", 0x20000000 | detector_type << 10 | detector << 2, *[0] * 6, len(event) + 1)
+            body += struct.pack("<5I", 0x10000000, 0, 3, 0, 2500 << 16) + bytes(8)
+            for number, trace in reversed(list(zip(numbers or range(len(event)), event, strict=False))):
+                header = 0x10000001 | pretrigger << 6 | number << 2
+                during = len(trace) - before - after
+                body += struct.pack("<5I", header, before, during, after, rate_khz << 16 | slow_word)
+                body += (trace + detector - 1).astype("<u2").tobytes() + bytes(2 * (len(trace) % 2))
+        auxiliary = struct.pack("<3I", 0xA0000000, 0, 0xF0000000) if version > 6 else b""
+        pieces.append(midas_event(body + auxiliary + struct.pack("<I", 0x80000001)))
     return b"".join(pieces)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from cdms_jax.cli.pipes import outlasting_readers
 from cdms_jax.cli.usage import COMMANDS, HYDRA_OPTIONS, Command
 from cdms_jax.errors import CdmsError, suggestion
 from cdms_jax.version import __version__
@@ -24,7 +25,8 @@ class _Parser(argparse.ArgumentParser):
 def run() -> NoReturn:
     """The entry point. Most of a short command is imports, during which collecting garbage is wasted."""
     gc.set_threshold(200_000, 20, 20)
-    code = main()
+    with outlasting_readers():
+        code = main()
     gc.freeze()  # spares the interpreter a last walk over all that JAX loaded
     sys.exit(code)
 

@@ -26,7 +26,7 @@ def train(arguments: Namespace) -> int:
     reading = table_settings(values)
     settings = TrainSettings.from_mapping(values)
     with output_folder(arguments, settings.to_mapping()["model"]["kind"], MARKER) as folder:
-        scan = open_scan(arguments.paths or None, reading)
+        scan = open_scan(arguments.paths or None, reading, arguments.labels)
         with journal_for(arguments.output or RUNS / "train", job_of(scan, settings)) as journal:
             run = train_on(scan, settings, journal)
             run.save(folder, overwrite=arguments.overwrite)

@@ -66,7 +66,12 @@ def select(arguments: Namespace) -> None:
     values = overrides.compose(arguments.overrides)
     reading = table_settings(values)
     selection, report = select_to_file(
-        arguments.paths, arguments.output, build(SelectSettings, values), reading, overwrite=arguments.overwrite
+        arguments.paths,
+        arguments.output,
+        build(SelectSettings, values),
+        reading,
+        labels=arguments.labels,
+        overwrite=arguments.overwrite,
     )
     console.show(cut_flow(selection.table))
     print(f"Wrote {arguments.output} and {report}")

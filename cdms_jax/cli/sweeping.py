@@ -33,6 +33,7 @@ class _Sweep(NamedTuple):
     """What the jobs share. The paths are absolute, as a job may run elsewhere."""
 
     files: tuple[Path, ...]
+    labels: Path | None
     parent: Path
     working_folder: Path
     rank_by: str
@@ -53,7 +54,8 @@ def sweep_over(arguments: Namespace) -> int:
         f"{parent}: holds another result. Choose another folder for the sweep.",
     )
     files = tuple(path.resolve() for path in arguments.paths)
-    shared = _Sweep(files, parent.resolve(), Path.cwd(), arguments.rank_by, arguments.overwrite)
+    labels = arguments.labels and arguments.labels.resolve()
+    shared = _Sweep(files, labels, parent.resolve(), Path.cwd(), arguments.rank_by, arguments.overwrite)
     was_empty = not parent.exists() or not any(parent.iterdir())
     try:
         results = launching.multirun(functools.partial(_job, shared), arguments.overrides, parent / _LAUNCH_FOLDER)
@@ -95,7 +97,9 @@ def _job(shared: _Sweep, job: Job) -> Result:
     settings = TrainSettings.from_mapping(values, trainer_if_any=is_mixed)
     is_default = values.get("trainer", {}).items() <= plain(Trainer()).items()
     ignored_trainer = not is_default and not takes_trainer(settings.model)
-    folder = sweep.run_job(shared.files, reading, settings, shared.parent, label, overwrite=shared.overwrite)
+    folder = sweep.run_job(
+        shared.files, reading, settings, shared.parent, label, overwrite=shared.overwrite, labels=shared.labels
+    )
     _log.info("Done: %s", label or folder.name)
     score = score_of(read_summary(folder).metrics, shared.rank_by)
     return Result(score, _Finished(job.number, label, folder.name, ignored_trainer))

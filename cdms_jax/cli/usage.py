@@ -23,7 +23,10 @@ def _file(*flags: str, metavar: str, help: str, required: bool = False) -> Optio
     return flags, {"type": _path, "metavar": metavar, "help": help, "required": required}
 
 
-_TABLE = _file("-o", "--output", metavar="TABLE", help="a .parquet or .csv file", required=True)
+_TABLE = _file("-o", "--output", metavar="TABLE", help="a .parquet, .root or .csv file", required=True)
+_LABELS = _file(
+    "--labels", metavar="TABLE", help="columns file (or series), y (or x, z, radius) and, if you like, time"
+)
 _FOLDER = _file("-o", "--output", metavar="DIR", help="a new folder; by default one under runs/")
 _RANK: Option = (
     ("--rank-by",),
@@ -78,7 +81,7 @@ COMMANDS = {
         (1, None),
         (
             _TABLE,
-            _file("--labels", metavar="TABLE", help="columns file, y (or x, z, radius) and, if you like, time"),
+            _LABELS,
             _file("--calibration", metavar="TABLE|RUN_DIR", help="reuse the templates, noise and settings kept there"),
             (("-m", "--multirun"), {"action": "store_true", "help": "one job a file, through hydra/launcher"}),
         ),
@@ -93,7 +96,7 @@ COMMANDS = {
         "Correct gain drift, and mark the events that fail the cuts.",
         "TABLE... -o TABLE [SETTING=VALUE...]",
         (1, None),
-        (_TABLE,),
+        (_TABLE, _LABELS),
         ("cdms select scan.parquet -o clean.parquet", "cdms select scan.parquet -o clean.parquet energy_window=null"),
     ),
     "train": Command(
@@ -103,6 +106,7 @@ COMMANDS = {
         (0, None),
         (
             _FOLDER,
+            _LABELS,
             (("-m", "--multirun"), {"action": "store_true", "help": "sweep over values separated by commas"}),
             _RANK,
             _file("--settings", metavar="FILE", help="start from an earlier run's settings.yaml"),

@@ -20,6 +20,7 @@ class TrainSettings:
     model: a preset such as "ridge", `{"name": "lasso", "alpha": 1e-3}`, a `Model`, a Flax linen module or a
         scikit-learn regressor.
     features: "reduced", "timing", "full" or a list of columns. "auto" is timing, or else reduced.
+    without_channels: channels whose columns and flags are left out, such as ["D"].
     target: "radius", or up to three of x, y and z. None is those of x, y and z that vary.
     split: "held_out", "leave_one_out", or a `Split`.
     seeds, first_seed: how many fits, each with its own validation events and starting weights.
@@ -29,6 +30,7 @@ class TrainSettings:
 
     model: Any = DEFAULT  # a Model, once built
     features: str | tuple[str, ...] = "auto"
+    without_channels: tuple[str, ...] = ()
     target: tuple[str, ...] | None = None
     split: Split = field(default_factory=Split)
     seeds: int = 1
@@ -49,6 +51,7 @@ class TrainSettings:
         elif changed := trainer.changed():
             kind = model_settings(model)["kind"]
             raise CdmsError(f"trainer.{changed[0]} has no effect on model={kind}. Only networks have a trainer.")
+        object.__setattr__(self, "without_channels", tuple(name.strip().upper() for name in self.without_channels))
         object.__setattr__(self, "model", model)
         object.__setattr__(self, "trainer", trainer)
         object.__setattr__(self, "split", build(Split, preset("split", self.split), "split."))

@@ -1,12 +1,16 @@
 """The columns that say which event a row is, and what its kind of trigger makes of it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
 
 from cdms_jax.detector import is_random, is_test_signal
-from cdms_jax.features import IDENTITY, TARGETS
+from cdms_jax.errors import require
+from cdms_jax.features import IDENTITY
+from cdms_jax.io.labels import EVENT_KEYS, Labels, without_positions
+from cdms_jax.io.traces import ReadSettings, open_traces
 from cdms_jax.io.traces.base import PER_EVENT, whole_if_possible
 
 Columns = dict[str, np.ndarray]
@@ -21,12 +25,22 @@ def event_columns(stated: Float[np.ndarray, "event column"], labels: Mapping[str
     return without_positions(numbers | own | given)
 
 
-def without_positions(columns: Columns) -> Columns:
-    """Randoms and test signals do not come from the source."""
-    if "trigger_type" not in columns:
-        return columns
-    aside = is_random(columns["trigger_type"]) | is_test_signal(columns["trigger_type"])
-    return columns | {name: np.where(aside, np.nan, columns[name]) for name in TARGETS if name in columns}
+def labels_of(files: Sequence[Path], labels: Labels, settings: ReadSettings) -> list[dict[str, float]]:
+    """Each trace file's labels, found by its name or else by its series."""
+    require(
+        not set(EVENT_KEYS) & set(labels.table),
+        f"{labels.name}: labels single events. Give it to `train` or `select`, with the extracted table.",
+    )
+    return [
+        labels.only(rows or labels.rows_of_series(_series_of(file, settings)), file)
+        for file, rows in zip(files, labels.rows_of_files(files), strict=True)
+    ]
+
+
+def _series_of(file: Path, settings: ReadSettings) -> float:
+    with open_traces(file, settings) as traces:
+        first = next(traces.loaders(1))()
+    return float(first.columns.get("series", [np.nan])[0])
 
 
 def trigger_flags(stated: Float[np.ndarray, "event column"], flags: np.ndarray) -> np.ndarray:

@@ -1,49 +1,118 @@
-"""The small table that gives each trace file its source position and start time."""
+"""The small table that gives each file, series or event its source position and start time."""
 
 import os
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from cdms_jax.detector import is_random, is_test_signal
 from cdms_jax.errors import CdmsError, blame, listed, require
 from cdms_jax.features import TARGETS
-from cdms_jax.io.tables.read import TableSettings, numbers_in, read_whole
+from cdms_jax.io.paths import PathLike, as_path
+from cdms_jax.io.tables.read import TableSettings, read_whole, tidy_frame
+
+LabelsInput: TypeAlias = PathLike | pd.DataFrame
+
+EVENT_KEYS = ("event_number", "event")
+_ALIASES = {"position": "y", "filename": "file", "seriesnumber": "series", "eventnumber": "event_number"}
+_UNIT = re.compile(r"[\s_]*[(\[]?\s*mm\s*[)\]]?$")
 
 
-def read_labels(path: Path, files: Sequence[Path]) -> list[dict[str, float]]:
-    """Each file's labels. A row names its file by any trailing part of the path."""
-    table = read_whole(path, TableSettings())
-    with blame(path):
-        if "position" in (lower := {name.lower(): name for name in table}) and "y" not in table:
-            table = table.rename(columns={lower["position"]: "y"})
-        names = [name for name in TARGETS if name in table]
-        require("file" in table and names, f"needs the columns file and y (or x, z, radius), but has {listed(table)}.")
-        for name in names:
-            table[name] = numbers_in(table[name])
-        if "time" in table:
-            table["time"], names = _seconds(table["time"]), [*names, "time"]
-        entries = [Path(os.path.normpath(str(entry).strip().replace("\\", "/"))) for entry in table["file"]]
-        return [_row_for(file, entries, table[names], path.parent) for file in files]
+class Labels:
+    """A row names its file by any trailing part of the path, or its series by number."""
+
+    def __init__(self, given: LabelsInput) -> None:
+        is_frame = isinstance(given, pd.DataFrame)
+        self.name = "The labels" if is_frame else str(given)
+        self._folder = Path() if is_frame else as_path(given).parent
+        table = given if is_frame else read_whole(as_path(given), TableSettings())
+        with blame(self.name):
+            self.table = _tidied(table)
+        self.values = self.table[[name for name in (*TARGETS, "time") if name in self.table]]
+        self._by_name: dict[str, dict[Path, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for row, text in enumerate(self.table.get("file", ())):
+            if pd.notna(text) and str(text).strip():
+                entry = Path(os.path.normpath(str(text).strip().replace("\\", "/")))
+                self._by_name[entry.name][entry].append(row)
+
+    def rows_of_files(self, files: Sequence[Path]) -> list[list[int]]:
+        """Each file's rows, which may be none."""
+        found = [self._rows_of(file) for file in files]
+        takers: dict[int, Path] = {}
+        for file, rows in zip(files, found, strict=True):
+            taker = takers.setdefault(rows[0], file) if rows else file
+            require(
+                taker == file,
+                f"{self.name}: one row fits both {taker} and {file}. Give each a row, with its folder in the name.",
+            )
+        return found
+
+    def rows_of_series(self, series: float) -> list[int]:
+        return np.flatnonzero(self.table["series"] == series).tolist() if "series" in self.table else []
+
+    def only(self, rows: list[int], what: object) -> dict[str, float]:
+        """The labels of a file or a series, which must have one row."""
+        require(rows, f"{self.name}: has no row for {what}.")
+        values = self.values.iloc[rows]
+        positions = values.drop(columns="time", errors="ignore")
+        agree = len(positions.drop_duplicates()) == 1
+        require(agree, f"{self.name}: has {len(rows)} rows for {what}, with different positions.")
+        require(np.isfinite(positions).all(axis=None), f"{self.name}: gives no position for {what}.")
+        return {str(name): float(value) for name, value in values.min().items()}
+
+    def _rows_of(self, file: Path) -> list[int]:
+        whole = Path(os.path.abspath(file))  # noqa: PTH100  (resolving would lose a link's own name)
+        named = self._by_name.get(whole.name, {})
+        exact = [entry for entry in named if (self._folder / entry).resolve() == whole.resolve()]
+        entries = exact or [entry for entry in named if whole.parts[-len(entry.parts) :] == entry.parts]
+        return [row for entry in entries for row in named[entry]]
 
 
-def _row_for(file: Path, entries: list[Path], labels: pd.DataFrame, folder: Path) -> dict[str, float]:
-    whole = Path(os.path.abspath(file))  # noqa: PTH100  (resolving would lose a link's own name)
-    named = [row for row, entry in enumerate(entries) if entry.name == whole.name]
-    exact = [row for row in named if (folder / entries[row]).resolve() == whole.resolve()]
-    rows = exact or [row for row in named if whole.parts[-len(entries[row].parts) :] == entries[row].parts]
-    require(rows, f"has no row for {file}.")
-    require(len(rows) == 1, f"has {len(rows)} rows for {file}.")
-    values = labels.iloc[rows[0]]
-    require(np.isfinite(values.drop("time", errors="ignore")).all(), f"gives no position for {file}.")
-    return {str(name): float(value) for name, value in values.items()}
+def without_positions(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Randoms and test signals do not come from the source."""
+    if "trigger_type" not in columns:
+        return columns
+    aside = is_random(columns["trigger_type"]) | is_test_signal(columns["trigger_type"])
+    return columns | {name: np.where(aside, np.nan, columns[name]) for name in TARGETS if name in columns}
+
+
+def our_name(name: object) -> str:
+    """Of a column that says which events are meant, or where."""
+    bare = _UNIT.sub("", str(name).strip().lower())
+    return bare if bare in TARGETS else _ALIASES.get(re.sub(r"[\s_]", "", bare), str(name))
+
+
+def series_numbers(series: pd.Series) -> np.ndarray:
+    """File names write the series 51230216125838 as 51230216_125838."""
+    if not pd.api.types.is_numeric_dtype(series):
+        series = pd.to_numeric(series.astype("string").str.replace(r"[\s_IDT]", "", regex=True), errors="coerce")
+    return series.to_numpy(float, na_value=np.nan)
+
+
+def _tidied(table: pd.DataFrame) -> pd.DataFrame:
+    table = tidy_frame(table).reset_index(drop=True)
+    table = tidy_frame(table.rename(columns={name: our_name(name) for name in table if our_name(name) not in table}))
+    require(
+        {"file", "series", *EVENT_KEYS} & set(table) and set(TARGETS) & set(table),
+        f"needs the columns file (or series) and y (or x, z, radius), but has {listed(table)}.",
+    )
+    if "series" in table:
+        table["series"] = series_numbers(table["series"])
+    if "time" in table:
+        table["time"] = _seconds(table["time"])
+    return table
 
 
 def _seconds(times: pd.Series) -> pd.Series:
     if pd.api.types.is_numeric_dtype(times):
         return times.astype(float)
-    try:
-        return (pd.to_datetime(times, format="ISO8601", utc=True) - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
-    except ValueError as error:
-        raise CdmsError("its times must be seconds, or dates such as 2024-04-17 13:05.") from error
+    text = times.astype("string").str.strip().replace("", None)
+    dates = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
+    if len(unread := text[dates.isna() & text.notna()]):
+        raise CdmsError(f"has the time {unread.iloc[0]!r}. Times must be seconds, or dates such as 2024-04-17 13:05.")
+    return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds()

@@ -5,16 +5,17 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from cdms_jax.errors import CdmsError, require
+from cdms_jax.errors import CdmsError, listed, require
+from cdms_jax.io.owned import foreign_entries, our_files, write_manifest
 
 
 def check_free(path: Path, *, overwrite: bool, inputs: Iterable[Path] = (), marker: str | None = None) -> None:
     """Refuse a path that holds an input, or an earlier result unless asked.
 
-    The output is a folder if `marker` is given; only a folder that holds that file is ever replaced.
+    The output is a folder if `marker` is given; only a result of ours with that file is ever replaced.
     """
     if not path.exists():
         return
@@ -28,7 +29,7 @@ def check_free(path: Path, *, overwrite: bool, inputs: Iterable[Path] = (), mark
     if marker and not any(path.iterdir()):
         return
     require(
-        not marker or (path / marker).exists(),
+        not marker or our_files(path, marker),
         f"{path}: is not empty, and is no earlier result of this command. Choose another folder.",
     )
     require(overwrite, f"{path}: already exists. Choose another output, or ask to replace it (--overwrite).")
@@ -46,8 +47,10 @@ def staged(path: Path, *, overwrite: bool = False, marker: str | None = None) ->
             (draft if marker else draft.parent).mkdir(parents=True)
             yield draft
             check_free(path, overwrite=overwrite, marker=marker)  # another run may have finished first
+            if marker:
+                write_manifest(draft, marker)
             if marker and target.exists():
-                _replace_folder(draft, target)
+                _replace_folder(draft, target, marker)
             else:
                 draft.replace(target)
     except OSError as error:
@@ -55,7 +58,18 @@ def staged(path: Path, *, overwrite: bool = False, marker: str | None = None) ->
         raise CdmsError(f"{path}: cannot be written ({cause}).") from error
 
 
-def _replace_folder(draft: Path, target: Path) -> None:
+def remove_result(folder: Path, marker: str) -> None:
+    """Whatever else the user keeps in the folder stays."""
+    files = [folder / name for name in our_files(folder, marker)]
+    for file in files:
+        file.unlink()
+    folders = {parent for file in files for parent in file.parents if parent.is_relative_to(folder)}
+    for emptied in sorted(folders, reverse=True):
+        with suppress(OSError):
+            emptied.rmdir()
+
+
+def _replace_folder(draft: Path, target: Path, marker: str) -> None:
     if target == Path.cwd():  # renaming would strand the user's shell
         require(
             not any(target.iterdir()), f"{target}: cannot be replaced from inside. Run the command from another folder."
@@ -63,6 +77,9 @@ def _replace_folder(draft: Path, target: Path) -> None:
         for entry in draft.iterdir():
             entry.rename(target / entry.name)
         return
+    theirs = list(foreign_entries(target, our_files(target, marker), draft))
+    clashing = [name for name in theirs if os.path.lexists(draft / name)]
+    require(not clashing, f"{target}: holds {listed(clashing)}, which this command did not write, but would replace.")
     # The old result stays in sight, under another name, until the new one is in place.
     retired = target.rename(target.with_name(f"{target.name}.replaced-{os.getpid()}"))
     try:
@@ -70,9 +87,9 @@ def _replace_folder(draft: Path, target: Path) -> None:
     except BaseException:
         retired.rename(target)
         raise
-    for entry in retired.iterdir():  # whatever the user keeps beside the result
-        if not os.path.lexists(target / entry.name):
-            entry.rename(target / entry.name)
+    for name in theirs:
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        (retired / name).rename(target / name)
     shutil.rmtree(retired)
 
 

@@ -8,29 +8,41 @@ import pandas as pd
 
 from cdms_jax.errors import blame, listed, require
 from cdms_jax.features import is_number, is_time
+from cdms_jax.io.labels import Labels, LabelsInput
 from cdms_jax.io.paths import PathLike, as_path, as_paths, require_distinct
 from cdms_jax.io.published import published_files
 from cdms_jax.io.tables.read import TableSettings, read_record, read_whole
 from cdms_jax.io.tables.write import write_pieces
+from cdms_jax.table.labelling import labelled_files
 from cdms_jax.table.record import Record, joined, stamp_columns
 
 _ROWS_TO_COMPARE = 3
+_CORRECTIONS = ("gain", "shift")
 
 
-def read_table(paths: PathLike | Iterable[PathLike], *, time_unit: str = "s", tree: str | None = None) -> pd.DataFrame:
+def read_table(
+    paths: PathLike | Iterable[PathLike],
+    *,
+    time_unit: str = "s",
+    tree: str | None = None,
+    labels: LabelsInput | None = None,
+) -> pd.DataFrame:
     """Read one feature table, or join several, with the published names and times in seconds.
 
-    Takes CSV, TSV and `TTree::Scan` text (also gzipped), Parquet and ROOT. The collaboration's
-    −999999 becomes NaN. The table keeps its record of how it was extracted and selected.
+    Takes CSV, TSV and `TTree::Scan` text (also gzipped), Parquet and ROOT, with CDMSBats' RQ files. The
+    collaboration's −999999 and its failed walks become NaN. The table keeps its record of how it was extracted and
+    selected. `labels` gives positions by file or series.
     """
-    return read_files(as_paths(paths), TableSettings(time_unit, tree))
+    return read_files(as_paths(paths), TableSettings(time_unit, tree), labels)
 
 
-def read_files(files: list[Path], settings: TableSettings) -> pd.DataFrame:
+def read_files(files: list[Path], settings: TableSettings, labels: LabelsInput | None = None) -> pd.DataFrame:
     require(files, "No table was given.")
     require_distinct(files)
     parts = {path: read_whole(path, settings) for path in files}
     _require_different_events(parts)
+    if labels is not None:
+        parts = labelled_files(parts, Labels(labels))
     _require_same_columns(parts)
     records = [record_of_file(path, part) for path, part in parts.items()]
     with blame(listed(files, 3)):
@@ -84,5 +96,7 @@ def _require_different_events(parts: dict[Path, pd.DataFrame]) -> None:
 def _require_same_columns(parts: dict[Path, pd.DataFrame]) -> None:
     (first_path, first), *others = parts.items()
     for path, part in others:
-        differing = sorted(filter(is_number, set(part) ^ set(first)))
+        # A selected table has corrections only if it needed them.
+        numbers = filter(is_number, set(part) ^ set(first))
+        differing = sorted(name for name in numbers if not name.endswith(_CORRECTIONS))
         require(not differing, f"{path}: and {first_path} do not both have the columns {listed(differing)}.")

@@ -11,9 +11,10 @@ import pandas as pd
 
 from cdms_jax.errors import CdmsError, require
 from cdms_jax.extraction import job
+from cdms_jax.extraction.identity import labels_of
 from cdms_jax.extraction.source import ExtractSettings, Input
 from cdms_jax.io.journal import Journal, Notebook, journal_for
-from cdms_jax.io.labels import read_labels
+from cdms_jax.io.labels import Labels, LabelsInput
 from cdms_jax.io.paths import PathLike, as_path, as_paths
 from cdms_jax.io.tables.write import check_table_output
 from cdms_jax.pulses.calibration import Calibration
@@ -32,7 +33,7 @@ def extract(
     channels: str | Iterable[str] | None = None,
     pretrigger_samples: int | None = None,
     amplitudes: bool = True,
-    labels: PathLike | None = None,
+    labels: LabelsInput | None = None,
     calibration: Earlier | None = None,
     detector: str | Mapping[str, Any] | None = None,
     pulses: Mapping[str, Any] | None = None,
@@ -41,7 +42,7 @@ def extract(
     """Measure every trace, and return one row an event.
 
     `traces` is an array (events, channels, samples), a file, or several files. `labels` is a table of
-    file, position and time. `calibration` is an earlier table or run whose templates and settings
+    file (or series), position and time. `calibration` is an earlier table or run whose templates and settings
     are reused. `detector` (or the name of a preset), `pulses` and `reading` hold the settings that
     the command line calls `detector.*`, `pulses.*` and `traces.*`.
     """
@@ -49,8 +50,8 @@ def extract(
         detector, channels, sample_rate_hz, pretrigger_samples, traces=reading, pulses=pulses, amplitudes=amplitudes
     )
     inputs = as_inputs(traces)
-    pieces = list(_plan(inputs, settings, calibration).pieces(Notebook(), _labels(labels, inputs)))
-    return pd.concat(pieces, ignore_index=True)
+    per_file = _labels(labels, inputs, settings)
+    return pd.concat(_plan(inputs, settings, calibration).pieces(Notebook(), per_file), ignore_index=True)
 
 
 def extract_to_file(
@@ -68,7 +69,8 @@ def extract_to_file(
     `launch` may measure the files elsewhere, into the journal, before the table is put together here.
     """
     check_table_output(output, overwrite=overwrite, inputs=[*files, *filter(None, (labels, calibration))])
-    per_file, extraction = _labels(labels, files), _plan(files, settings, calibration)
+    per_file = _labels(labels, files, settings)
+    extraction = _plan(files, settings, calibration)
     with journal_for(output, plain(settings), keep=launch is not None) as journal:
         if launch:
             launch(extraction, journal)
@@ -121,9 +123,11 @@ def _plan(inputs: Sequence[Input], settings: ExtractSettings, calibration: Earli
     return job.plan(inputs, settings, None if calibration is None else record_with_calibration(calibration))
 
 
-def _labels(path: PathLike | None, inputs: Sequence[Input]) -> list[dict[str, float]] | None:
-    if path is None:
+def _labels(
+    labels: LabelsInput | None, inputs: Sequence[Input], settings: ExtractSettings
+) -> list[dict[str, float]] | None:
+    if labels is None:
         return None
     files = [item for item in inputs if isinstance(item, Path)]
     require(files, "Labels belong to files. For an array, add a column y to the table.")
-    return read_labels(as_path(path), files)
+    return labels_of(files, Labels(labels), settings.traces)

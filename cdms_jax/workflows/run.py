@@ -1,9 +1,7 @@
 """A trained model with its evaluation, in memory and as a run folder."""
 
 import json
-import shutil
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -110,13 +108,3 @@ def read_summary(folder: Path) -> Summary:
             return dict(parse((folder / name).read_bytes()))
 
     return Summary(read("settings.yaml", yaml.safe_load), read(MARKER, json.loads), read("provenance.json", json.loads))
-
-
-def remove_run(folder: Path) -> None:
-    """Whatever else the user keeps in the folder stays."""
-    shutil.rmtree(folder / "model" / "arrays", ignore_errors=True)
-    for name in (MARKER, "model/model.json", "predictions.csv", "provenance.json", "report.html", "settings.yaml"):
-        (folder / name).unlink(missing_ok=True)
-    for emptied in (folder / "model", folder):
-        with suppress(OSError):
-            emptied.rmdir()

@@ -8,20 +8,25 @@ from typing import Any
 import pandas as pd
 
 from cdms_jax.errors import blame, listed
+from cdms_jax.io.labels import LabelsInput
 from cdms_jax.io.output import check_free, staged
 from cdms_jax.io.tables.read import TableSettings, tidy_frame
 from cdms_jax.io.tables.write import check_table_output
 from cdms_jax.selection.cuts import Selection, SelectSettings, select_events
 from cdms_jax.settings import build
 from cdms_jax.table.files import read_files, write_table
+from cdms_jax.table.labelling import labelled
 from cdms_jax.table.record import Record
 
 
-def select(table: pd.DataFrame, **settings: Any) -> pd.DataFrame:
+def select(table: pd.DataFrame, *, labels: LabelsInput | None = None, **settings: Any) -> pd.DataFrame:
     """A copy of the table with corrected amplitudes and the columns `cuts`, `energy` and `P?gain`.
 
-    No row is dropped: `train` leaves out those with a mark. The settings are those of `cdms select`.
+    No row is dropped: `train` leaves out those with a mark. `labels` gives positions by file or series.
+    The settings are those of `cdms select`.
     """
+    with blame("The table"):
+        table = labelled(tidy_frame(table), labels)
     return selection_of(table, build(SelectSettings, settings), "The table").table
 
 
@@ -33,16 +38,23 @@ def selection_of(table: pd.DataFrame, settings: SelectSettings, name: str) -> Se
 
 
 def select_to_file(
-    files: Sequence[Path], output: Path, settings: SelectSettings, reading: TableSettings, *, overwrite: bool = False
+    files: Sequence[Path],
+    output: Path,
+    settings: SelectSettings,
+    reading: TableSettings,
+    *,
+    labels: Path | None = None,
+    overwrite: bool = False,
 ) -> tuple[Selection, Path]:
     """Write the table, and beside it a page with the cut flow and a plot for each cut."""
     from cdms_jax.report.page import Page
     from cdms_jax.report.selection import add_selection
 
     report = output.with_name(f"{output.name}.html")
-    check_table_output(output, overwrite=overwrite, inputs=files)
-    check_free(report, overwrite=overwrite, inputs=files)
-    selection = selection_of(read_files(list(files), reading), settings, listed(files, 3))
+    inputs = [*files, *filter(None, [labels])]
+    check_table_output(output, overwrite=overwrite, inputs=inputs)
+    check_free(report, overwrite=overwrite, inputs=inputs)
+    selection = selection_of(read_files(list(files), reading, labels), settings, listed(files, 3))
     page = Page(f"Selection of {listed(files, 3)}", simulated=Record.of(selection.table).simulated, pdfs=False)
     add_selection(page, selection, settings)
     with staged(report, overwrite=overwrite) as draft:

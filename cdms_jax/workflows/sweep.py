@@ -9,9 +9,9 @@ from cdms_jax.errors import blame, require
 from cdms_jax.evaluation.ranking import Ranking, rank
 from cdms_jax.evaluation.settings import TrainSettings
 from cdms_jax.io.journal import digest, journal_for
-from cdms_jax.io.output import check_free, staged
+from cdms_jax.io.output import check_free, remove_result, staged
 from cdms_jax.io.tables.read import TableSettings
-from cdms_jax.workflows.run import MARKER, read_summary, remove_run
+from cdms_jax.workflows.run import MARKER, read_summary
 from cdms_jax.workflows.train import Scan, job_of, open_scan, train_on
 
 _DIGEST_LENGTH = 8
@@ -19,16 +19,23 @@ _LONGEST_LABEL = 120
 
 
 @functools.lru_cache(maxsize=1)
-def scan_of(files: tuple[Path, ...], reading: TableSettings, stamps: tuple[int, ...]) -> Scan:
+def scan_of(files: tuple[Path, ...], reading: TableSettings, labels: Path | None, stamps: tuple[int, ...]) -> Scan:
     """Read once for all the jobs that one process runs, unless the files' time `stamps` change."""
-    return open_scan(files or None, reading)
+    return open_scan(files or None, reading, labels)
 
 
 def run_job(
-    files: tuple[Path, ...], reading: TableSettings, settings: TrainSettings, parent: Path, label: str, overwrite: bool
+    files: tuple[Path, ...],
+    reading: TableSettings,
+    settings: TrainSettings,
+    parent: Path,
+    label: str,
+    overwrite: bool,
+    labels: Path | None = None,
 ) -> Path:
     """Train into a folder named for the label, the settings and the data, unless it is there already."""
-    scan = scan_of(files, reading, tuple(path.stat().st_mtime_ns for path in files if path.exists()))
+    stamps = tuple(path.stat().st_mtime_ns for path in (*files, labels) if path and path.exists())
+    scan = scan_of(files, reading, labels, stamps)
     job = job_of(scan, settings)
     readable = re.sub(r"[^\w.+-]+", "_", label).strip("_.")[:_LONGEST_LABEL]
     folder = parent / f"{readable or 'run'}-{digest(job)[:_DIGEST_LENGTH]}"
@@ -45,7 +52,7 @@ def remove_other_jobs(parent: Path, kept: Collection[str], inputs: Iterable[Path
     in_use = {folder for path in inputs for folder in path.parents}
     for marker in parent.glob(f"*-{'[0-9a-f]' * _DIGEST_LENGTH}/{MARKER}"):
         if marker.parent.name not in kept and marker.parent not in in_use and not marker.parent.is_symlink():
-            remove_run(marker.parent)
+            remove_result(marker.parent, MARKER)
 
 
 def runs_under(parent: Path) -> list[Path]:

@@ -1,9 +1,12 @@
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from cdms_jax import CdmsError
-from cdms_jax.io.output import new_folder, staged
+from cdms_jax.io.output import new_folder, remove_result, staged
+from cdms_jax.io.owned import MANIFEST
 
 
 @pytest.mark.parametrize("fault", [KeyboardInterrupt(), OSError(28, "full")], ids=["interrupt", "full_disk"])
@@ -27,16 +30,48 @@ def test_a_folder_of_other_things_is_never_replaced(tmp_path):
     assert (tmp_path / "thesis.tex").exists()
 
 
-def test_replacing_a_result_keeps_what_the_user_put_beside_it(tmp_path):
-    for text in ("old", "new"):
-        with staged(tmp_path / "run", overwrite=True, marker="metrics.json") as draft:
-            (draft / "metrics.json").write_text(text)
-        (tmp_path / "run" / f"notes_{text}.txt").write_text(text)
-    assert {path.name: path.read_text() for path in (tmp_path / "run").iterdir()} == {
-        "metrics.json": "new",
-        "notes_old.txt": "old",
-        "notes_new.txt": "new",
-    }
+def save(folder, *names, text="ours"):
+    with staged(folder, overwrite=True, marker="metrics.json") as draft:
+        put(draft, "metrics.json", *names, text=text)
+
+
+def put(folder, *names, text="theirs"):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != MANIFEST)
+    return {str(path.relative_to(folder)): path.read_text() for path in files}
+
+
+THEIRS = dict.fromkeys(["notes.txt", "figures/thesis.pdf", "model/notes/a.txt", "model/arrays/d/mine"], "theirs")
+
+
+def test_replacing_or_removing_a_result_touches_only_what_we_wrote(tmp_path):
+    save(tmp_path / "run", "figures/old.pdf", "model/arrays/old")
+    put(tmp_path / "run", *THEIRS)
+    save(tmp_path / "run", "figures/new.pdf", text="new")
+    assert contents(tmp_path / "run") == THEIRS | {"metrics.json": "new", "figures/new.pdf": "new"}
+    with pytest.raises(CdmsError, match=r"holds figures/thesis\.pdf, which this command did not write"):
+        save(tmp_path / "run", "figures/thesis.pdf")
+    remove_result(tmp_path / "run", "metrics.json")
+    assert contents(tmp_path) == {f"run/{name}": text for name, text in THEIRS.items()}
+
+
+def test_the_same_holds_for_a_run_of_the_first_release(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "data/format_1/lasso", tmp_path / "run")
+    put(tmp_path / "run", "figures/coefficients.pdf", "report.html", *THEIRS)
+    save(tmp_path / "run")
+    assert contents(tmp_path / "run") == THEIRS | {"metrics.json": "ours"}
+
+
+@pytest.mark.parametrize("marker", ["metrics.json", "results.csv"])
+def test_another_programs_results_are_not_ours(tmp_path, marker):
+    put(tmp_path, marker, "report.html", "model/model.json", text="{}")
+    with pytest.raises(CdmsError, match="no earlier result"), staged(tmp_path, overwrite=True, marker=marker):
+        pass
 
 
 def test_the_slower_of_two_writers_does_not_overwrite_the_faster(tmp_path):

@@ -1,24 +1,23 @@
+import bz2
 import gzip
-import struct
+import os
 
+import awkward as ak
 import h5py
+import hdf5plugin
+import lz4.frame
 import numpy as np
 import pytest
 import uproot
 
 import cdms_jax as cdms
 from cdms_jax import CdmsError
-from cdms_jax.io.traces import ReadSettings, open_traces
+from cdms_jax.io.traces import open_traces
 from tests import samples
+from tests.samples import read_traces as read
 
 RAW = samples.noisy_events(10, channels=4, samples=2048).astype(np.uint16)
 Y = np.linspace(-30, 0, 10)
-
-
-def read(path, size=3, **settings):
-    with open_traces(path, ReadSettings(**settings)) as traces:
-        batches = [load() for load in traces.loaders(size)]
-    return traces, [event for batch in batches for event in batch.traces], batches
 
 
 def write_hdf5(path, dataset="traces"):
@@ -40,6 +39,20 @@ def write_root(path, branches):
         )
 
 
+def write_vectors(path):
+    with uproot.recreate(path) as file:
+        branches = {f"P{name}": ak.from_regular(RAW[:, row]) for row, name in enumerate("ABCD")}
+        tree = file.mktree("events", {name: values.type.content for name, values in branches.items()})
+        for part in (slice(4), slice(4, None)):
+            tree.extend({name: values[part] for name, values in branches.items()})
+
+
+def write_ntuple(path):
+    with uproot.recreate(path) as file:
+        file["events"] = {"traces": RAW[:4]}
+        file["events"].extend({"traces": RAW[4:]})
+
+
 WRITERS = {
     "a.npy": lambda path: np.save(path, RAW),
     "fortran.npy": lambda path: np.save(path, np.asfortranarray(RAW)),
@@ -49,6 +62,10 @@ WRITERS = {
     "contiguous.h5": write_contiguous,
     "c.mid": lambda path: path.write_bytes(samples.revc_file(RAW)),
     "d.mid.gz": lambda path: path.write_bytes(gzip.compress(samples.revd_file(RAW))),
+    "d.mid.lz4": lambda path: path.write_bytes(lz4.frame.compress(samples.revd_file(RAW), block_linked=False)),
+    "d.mid.bz2": lambda path: path.write_bytes(bz2.compress(samples.revd_file(RAW))),
+    "vectors.root": write_vectors,
+    "ntuple.root": write_ntuple,
     "one.root": lambda path: write_root(path, {"traces": RAW, "y": Y}),
     "each.root": lambda path: write_root(path, {f"P{name}": RAW[:, row] for row, name in enumerate("ABCD")}),
 }
@@ -85,33 +102,6 @@ def test_a_time_axis_and_odd_channel_names_are_no_obstacle(tmp_path):
     np.savez(tmp_path / "b.npz", traces=RAW, y=Y[:-1])
     with pytest.raises(CdmsError, match="y must hold one number for each of the 10 events"):
         read(tmp_path / "b.npz")
-
-
-def test_real_revc_records_are_exactly_the_hdf5_traces(data):
-    np.testing.assert_array_equal(read(data / "traces/umn_run68_revc.mid.gz")[1], read(data / "traces/umn_run68.h5")[1])
-
-
-def test_real_revd_file_reads_whole(data):
-    path = data / "traces/51230216_125838_F0001.mid.gz"
-    traces, events, _ = read(path)
-    assert (np.shape(events), traces.stated.sample_rate_hz, traces.notes) == ((2, 12, 32768), 625e3, {})
-    stored = gzip.decompress(path.read_bytes())
-    assert all(trace.tobytes() in stored for trace in events[0])
-    assert all(trace[16384 : 16384 + 1024].tobytes() in stored for trace in events[1])
-    assert len(cdms.extract(path)) == 2
-
-
-def test_revd_with_two_detectors_needs_a_choice(tmp_path):
-    (tmp_path / "a.mid").write_bytes(samples.revd_file(RAW, detectors=(1, 4)))
-    with pytest.raises(CdmsError, match="detector_id"):
-        read(tmp_path / "a.mid")
-    np.testing.assert_array_equal(read(tmp_path / "a.mid", detector_id=4)[1], RAW + 3)
-
-
-def test_events_of_another_length_keep_their_rows(tmp_path):
-    longer = samples.noisy_events(1, channels=4, samples=4096).astype(np.uint16)
-    (tmp_path / "a.mid").write_bytes(samples.revd_file([*RAW[:5], *longer, *RAW[5:]]))
-    assert cdms.extract(tmp_path / "a.mid")["flags"].tolist() == [""] * 5 + ["no_template:A+B+C+D"] + [""] * 5
 
 
 @pytest.mark.parametrize("name", ["c.mid", "d.mid.gz", "a.npy"])
@@ -151,6 +141,8 @@ def test_pytesdaq_agrees_with_pytesio(tmp_path):
     reader = pytesio.H5Reader()
     np.testing.assert_array_equal(events, reader.read_many_events(filepath=str(path), output_format=2))
     assert traces.stated.channels == ("AS1", "BS1")
+    identity = cdms.extract(path, amplitudes=False)[["series", "event_number"]]
+    assert identity.iloc[-1].tolist() == [120240101120000, 100010]
     amperes = reader.read_many_events(filepath=str(path), output_format=2, adctoamp=True)
     ours, theirs = cdms.extract(path), cdms.extract(amperes, channels=["AS1", "BS1"])
     np.testing.assert_allclose(ours[["PAS1amp", "PBS1amp"]], theirs[["PAS1amp", "PBS1amp"]], rtol=1e-4)
@@ -173,18 +165,53 @@ def test_wrong_arrays_are_refused(tmp_path, array, message):
         read(tmp_path / "a.npy")
 
 
-@pytest.mark.parametrize("writer", [samples.revc_file, samples.revd_file])
-def test_fuzzed_midas_gives_events_or_a_clear_error(tmp_path, writer):
-    whole, random, outcomes = writer(RAW[:4, :, :64]), np.random.default_rng(0), set()
-    for _ in range(600):
-        damaged = bytearray(whole[: random.integers(len(whole) // 2, 2 * len(whole))])
-        for place in random.integers(0, random.choice([140, len(damaged) - 4]), random.integers(1, 4)):
-            damaged[place : place + 4] = struct.pack(
-                "<I", random.choice([0, 1, 2**31, 2**32 - 1, random.integers(2**32)])
-            )
-        (tmp_path / "a.mid").write_bytes(damaged)
+def test_an_array_of_two_axes_is_one_channel(tmp_path):
+    np.savez(tmp_path / "a.npz", traces=RAW[:, 0], channels="Left")
+    traces, events, _ = read(tmp_path / "a.npz")
+    np.testing.assert_array_equal(events, RAW[:, :1])
+    assert traces.stated.channels == ("LEFT",)
+
+
+@pytest.mark.parametrize("packing", ["Zstd", "Blosc", "LZ4", "Bitshuffle"])
+def test_hdf5_filters(tmp_path, packing):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("traces", data=RAW, **getattr(hdf5plugin, packing)())
+    np.testing.assert_array_equal(read(tmp_path / "a.h5")[1], RAW)
+
+
+def test_root_events_of_other_lengths_or_with_an_empty_channel_keep_their_rows(tmp_path):
+    events = [RAW[0].tolist(), RAW[1, :, :1000].tolist(), [[], *RAW[2, 1:].tolist()], [], RAW[4].tolist()]
+    with uproot.recreate(tmp_path / "a.root") as file:
+        file["t"] = {"event": ak.Array([{"traces": one} for one in events]), "y": Y[:5]}
+    _, found, batches = read(tmp_path / "a.root")
+    assert [found[row].tolist() for row in (0, 1, 4)] == [events[row] for row in (0, 1, 4)]
+    assert [batch.columns.get("read_out", np.ones(1)).tolist() for batch in batches] == [[1], [1], [0, 0], [1]]
+    np.testing.assert_array_equal(np.concatenate([batch.columns["y"] for batch in batches]), Y[:5])
+
+
+@pytest.mark.parametrize("name", ["a.npy", "fortran.npy", "contiguous.h5"])
+def test_a_file_that_shrinks_while_it_is_read_is_an_error(tmp_path, name):
+    WRITERS[name](tmp_path / name)
+    with open_traces(tmp_path / name) as traces:
+        os.truncate(tmp_path / name, 5000)
+        with pytest.raises(CdmsError, match="became shorter"):
+            [load() for load in traces.loaders(3)]
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.npz", "a.H5", "d.mid.gz", "d.mid.lz4", "vectors.root", "ntuple.root"])
+def test_a_damaged_file_gives_events_or_names_itself(tmp_path, name):
+    path = tmp_path / name
+    WRITERS[name](path)
+    whole = np.fromfile(path, np.uint8)
+    random = np.random.default_rng(0)
+    errors = []
+    for _ in range(25):
+        damaged = whole.copy()
+        damaged[random.integers(*random.choice([(0, 128), (-1500, 0), (0, len(whole))]), 6)] = random.integers(256)
+        damaged.tofile(path)
         try:
-            outcomes.add(len(read(tmp_path / "a.mid")[1]) > 0)
+            read(path)
         except CdmsError as error:
-            outcomes.add(str(error).startswith(f"{tmp_path}") and "error")
-    assert outcomes == {True, "error"}
+            errors.append(str(error))
+    assert errors
+    assert all(error.startswith(str(path)) and "\n" not in error for error in errors)

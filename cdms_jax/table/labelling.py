@@ -1,0 +1,72 @@
+"""Giving a table's rows their source positions."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cdms_jax.errors import require
+from cdms_jax.io.labels import EVENT_KEYS, Labels, LabelsInput, our_name, series_numbers, without_positions
+
+
+def labelled(table: pd.DataFrame, labels: LabelsInput | None) -> pd.DataFrame:
+    """A tidy table, by its columns `file` or `series`. Labels beat a table's positions, but not its times."""
+    if labels is None:
+        return table
+    return _with_labels(table, Labels(labels), [], "this table, which needs a column file or series")
+
+
+def labelled_files(parts: Mapping[Path, pd.DataFrame], labels: Labels) -> dict[Path, pd.DataFrame]:
+    """Here a row may also name a table's own file."""
+    found = zip(parts.items(), labels.rows_of_files(list(parts)), strict=True)
+    return {path: _with_labels(part, labels, rows, path) for (path, part), rows in found}
+
+
+def _with_labels(table: pd.DataFrame, labels: Labels, own_rows: list[int], name: object) -> pd.DataFrame:
+    keys = table.rename(columns={column: our_name(column) for column in table if our_name(column) not in table})
+    event_key = next((key for key in EVENT_KEYS if key in labels.table), None)
+    values = np.full((len(table), labels.values.shape[1]), np.nan)
+    for what, events, rows in _groups(keys, labels, own_rows, name):
+        if event_key:
+            values[events] = _of_events(keys, events, labels, rows, event_key, what)
+        else:
+            values[events] = list(labels.only(rows, what).values())
+    columns = dict(zip(labels.values.columns, values.T, strict=True))
+    if "time" in table:
+        columns.pop("time", None)
+    if "trigger_type" in table:
+        columns = without_positions(columns | {"trigger_type": table["trigger_type"].to_numpy(float, na_value=np.nan)})
+        del columns["trigger_type"]
+    return table.assign(**columns)
+
+
+def _groups(
+    table: pd.DataFrame, labels: Labels, own_rows: list[int], name: object
+) -> list[tuple[object, np.ndarray, list[int]]]:
+    """Each file or series: its name, its rows in the table, and its rows in the labels."""
+    everything = np.arange(len(table))
+    if own_rows or not {"file", "series"} & set(labels.table):
+        return [(name, everything, own_rows or list(range(len(labels.table))))]
+    by_file = table.groupby("file", observed=True).indices if "file" in table else {}
+    rows = labels.rows_of_files([Path(str(file)) for file in by_file])
+    if "series" in table and "series" in labels.table and not (rows and all(rows)):
+        by_series = table.groupby(series_numbers(table["series"])).indices
+        return [(f"the series {one:.0f}", events, labels.rows_of_series(one)) for one, events in by_series.items()]
+    return list(zip(by_file, by_file.values(), rows, strict=True)) or [(name, everything, [])]
+
+
+def _of_events(
+    table: pd.DataFrame, events: np.ndarray, labels: Labels, rows: list[int], key: str, what: object
+) -> np.ndarray:
+    """An event without a row has no position."""
+    require(rows, f"{labels.name}: has no row for {what}.")
+    require(key in table or key == "event", f"{labels.name}: goes by {key}, which is no column of {what}.")
+    numbers = table[key].to_numpy()[events] if key in table else events
+    values = labels.values.iloc[rows].set_axis(labels.table[key].iloc[rows])
+    require(values.index.is_unique, f"{labels.name}: has several rows for one {key} of {what}.")
+    require(
+        pd.Index(numbers).dropna().is_unique,
+        f"{labels.name}: goes by {key}, which repeats in {what}. Add a column file or series.",
+    )
+    return values.reindex(numbers).to_numpy()

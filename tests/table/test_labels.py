@@ -1,0 +1,55 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import cdms_jax as cdms
+from cdms_jax import CdmsError
+from tests import samples
+
+
+@pytest.fixture
+def files(table, tmp_path):
+    """One unlabelled table for each position, in a folder of its own, and the positions."""
+    paths = {}
+    for number, (y, rows) in enumerate(table.groupby("y", sort=False)):
+        path = tmp_path / f"day{number}" / "run.parquet"
+        cdms.write_table(rows.drop(columns="y").assign(series=71808081500 + number), path)
+        paths[path] = y
+    return paths
+
+
+def test_tables_are_labelled_by_file_or_series(table, files, cli):
+    by_file = pd.DataFrame({"File": [f"{path.parent.name}/run.parquet" for path in files], "y (mm)": files.values()})
+    by_series = pd.DataFrame({"Series": [f"07180808_15{n:02}" for n in range(len(files))], "y": files.values()})
+    for labels in (by_file, by_series):
+        np.testing.assert_array_equal(cdms.read_table(files, labels=labels)["y"], table["y"])
+    by_series.to_csv("labels.csv", index=False)
+    cli("select", *files, "--labels", "labels.csv", "-o", "clean.parquet")
+    cli("train", *files, "--labels", "labels.csv", "model=ols", "-o", "run")
+    np.testing.assert_array_equal(cdms.read_table("clean.parquet")["y"], table["y"])
+    assert cdms.load("run").metrics["rmse_mm"] == cdms.train(table, model="ols").metrics["rmse_mm"]
+    with pytest.raises(CdmsError, match="no row for the series 71808081500"):
+        cdms.train(cdms.read_table(files), labels=by_series[1:], model="ols")
+
+
+def test_single_events_are_labelled_but_never_test_signals(tmp_path):
+    pd.DataFrame({"event_number": [7, 8, 9], "trigger_type": [1, 6, 1]}).to_csv(tmp_path / "a.csv", index=False)
+    labels = pd.DataFrame({"EventNumber": [8, 7], "y": [-8, -7]})
+    np.testing.assert_array_equal(cdms.read_table(tmp_path / "a.csv", labels=labels)["y"], [-7, np.nan, np.nan])
+
+
+def test_one_row_never_labels_two_files(traces, tmp_path):
+    paths = [tmp_path / folder / "run0.npy" for folder in "ab"]
+    for number, path in enumerate(paths):
+        path.parent.mkdir()
+        np.save(path, traces[number::2])
+    with pytest.raises(CdmsError, match=r"one row fits both .*a/run0\.npy and .*b/run0\.npy"):
+        cdms.extract(paths, labels=pd.DataFrame({"file": ["run0.npy"], "y": [0]}))
+
+
+def test_raw_files_are_labelled_by_series(traces, tmp_path):
+    path = tmp_path / "51230216_125838_F0002.mid"
+    path.write_bytes(samples.revd_file(traces[:3], trigger_types=[1, 3, 6]))
+    table = cdms.extract(path, labels=pd.DataFrame({"series": [51230216125838], "y": [-4]}), amplitudes=False)
+    np.testing.assert_array_equal(table["y"], [-4, np.nan, np.nan])
+    assert table["flags"].tolist()[1:] == ["random_trigger", "test_signal"]
