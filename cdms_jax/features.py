@@ -15,7 +15,11 @@ TIME_ZERO = "r20"
 # Each reduced feature is one crossing less another; None is the reference channel's time zero.
 REDUCED = {"start": ("r20", None), "rise": ("r50", "r20"), "fall": ("f20", "f40"), "width": ("f80", "r80")}
 FIT_QUANTITIES = ("amp", "integral", "delay", "chi2")
-QUANTITIES = (*CROSSINGS, *REDUCED, *FIT_QUANTITIES, "gain")
+MOST_TEMPLATES = 16
+TEMPLATE_AMPLITUDES = tuple(f"amp{number}" for number in range(MOST_TEMPLATES))  # of the multi-template fit
+FIT_DELAY = "fit_delay"  # these two are of that fit too, and belong to no one channel
+FIT_CHI2 = "fit_chi2"
+QUANTITIES = (*CROSSINGS, *REDUCED, *FIT_QUANTITIES, *TEMPLATE_AMPLITUDES, "gain")
 TIMES = (*CROSSINGS, *REDUCED, "delay")
 
 FEATURE_SETS = ("reduced", "timing", "full")
@@ -39,7 +43,8 @@ _PROCESSED_COLUMN = re.compile(rf"P([A-F](?:S[12])?)({'|'.join(_PROCESSED_QUANTI
 _SPELLING = re.compile(rf"(?:P(\w+?)|([A-OQ-Z](?:S[12])?))({_QUANTITY})", re.IGNORECASE)
 _USUAL_CHANNEL = re.compile(r"[A-F](S[12])?")
 _PLAIN = {
-    name.lower(): name for name in (*TARGETS, "event", "file", "flags", "cuts", "time", "energy", "Row", *IDENTITY)
+    name.lower(): name
+    for name in (*TARGETS, "event", "file", "flags", "cuts", "time", "energy", "Row", *IDENTITY, FIT_DELAY, FIT_CHI2)
 }
 
 
@@ -86,7 +91,7 @@ def is_known(name: str) -> bool:
 
 def is_number(name: str) -> bool:
     """Whether a column must hold numbers."""
-    return parse(name) is not None or name in (*TARGETS, "energy")
+    return parse(name) is not None or name in (*TARGETS, "energy", FIT_DELAY, FIT_CHI2)
 
 
 def is_time(name: str) -> bool:
@@ -111,8 +116,20 @@ def feature_names(feature_set: str, channels: tuple[str, ...], reference: str | 
     return tuple(name for name in names if name not in zero)
 
 
+def amplitude_names(channels: Iterable[str], count: int) -> tuple[str, ...]:
+    """The columns of the multi-template fit with this many templates, a channel at a time."""
+    return tuple(column(channel, quantity) for channel in channels for quantity in TEMPLATE_AMPLITUDES[:count])
+
+
+def template_count(names: Iterable[str]) -> int:
+    """How many templates a channel has in the multi-template fit that gave these columns; 0 if none did."""
+    quantities = {parsed[1] for name in names if (parsed := parse(name))}
+    return next((count for count, name in enumerate(TEMPLATE_AMPLITUDES) if name not in quantities), MOST_TEMPLATES)
+
+
 def uses_calibration(names: Iterable[str]) -> bool:
-    return any(parsed[1] in FIT_QUANTITIES for name in names if (parsed := parse(name)))
+    quantities = {(parse(name) or (None, name))[1] for name in names}
+    return not quantities.isdisjoint({*FIT_QUANTITIES, *TEMPLATE_AMPLITUDES, FIT_DELAY, FIT_CHI2})
 
 
 def reasons_in(marks: Iterable[str]) -> Counter[str]:

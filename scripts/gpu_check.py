@@ -49,7 +49,7 @@ def agreement(folder):
     times = here.filter(regex=r"^P.[rf]\d\d$").columns
     yield "flags that differ", (here["flags"] != cpu["flags"]).sum(), 0
     yield "crossing times (µs)", 1e6 * (here[times] - cpu[times]).abs().max(axis=None), 0.02
-    yield ("amplitudes (share)", (here.filter(like="amp") / cpu.filter(like="amp") - 1).abs().max(axis=None), 1e-3)
+    yield ("amplitudes (share)", (here.filter(regex="amp$") / cpu.filter(regex="amp$") - 1).abs().max(axis=None), 1e-3)
     for model, tolerance in MODELS.items():
         ours, theirs = (cdms.load(folder / f"{name}_{model}") for name in ("here", "cpu"))
         for what, one, other, limit in (
@@ -79,7 +79,10 @@ def timings(folder, events, seeds, epochs):
     windows = windows_for(PulseSettings(), samples=4096, sample_rate_hz=1.25e6, trigger=500)
     filters = cdms.calibration_of(table).filters(tuple("ABCDF"), windows)
     resident = jax.device_put(runtime.padded(distinct[:1], batch.events_per_call(5, 4096)))
-    elapsed = seconds(lambda: jax.block_until_ready([batch.kernel(windows)(filters, resident) for _ in range(10)]))
+    at_trigger = jax.device_put(np.zeros(len(resident), bool))
+    elapsed = seconds(
+        lambda: jax.block_until_ready([batch.on_device(resident, at_trigger, filters, windows) for _ in range(10)])
+    )
     print(f"Full extraction, resident data: {10 * len(resident) / elapsed:,.0f} events/s (target 1,000,000)")
     print(
         "Full extraction, from host memory: "

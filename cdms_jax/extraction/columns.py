@@ -1,43 +1,87 @@
 """From measurements in samples to the feature table's columns in seconds."""
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float, Int
 
 from cdms_jax.detector import reference_channel
 from cdms_jax.extraction.source import Source
-from cdms_jax.features import CROSSINGS, FIT_QUANTITIES, TIME_ZERO, column
+from cdms_jax.features import CROSSINGS, FIT_CHI2, FIT_DELAY, FIT_QUANTITIES, TIME_ZERO, amplitude_names, column
 from cdms_jax.pulses import flags
-from cdms_jax.pulses.batch import Measurement
+from cdms_jax.pulses.event import Measurement
 from cdms_jax.pulses.faults import Fault
 
-# With these faults a trace's times are still true, as far as it has them.
-_TIMES_HOLD = (0, Fault.OFF_TRIGGER, Fault.MISSING_CROSSING)
-_FIT_HOLDS = (0, Fault.MISSING_CROSSING)
+# With these faults a trace's times, or its amplitudes, are still true as far as it has them.
+_TIMES_HOLD = Fault.OFF_TRIGGER | Fault.MISSING_CROSSING | Fault.BAD_FIT
+_FIT_HOLDS = Fault.MISSING_CROSSING | Fault.NO_TEMPLATE
+
+Columns = dict[str, np.ndarray]
 
 
-def pulse_columns(measured: Measurement, source: Source, live: Bool[np.ndarray, " channel"]) -> dict[str, np.ndarray]:
-    """`flags`, then the amplitudes, the times and the rest of the fit. What a fault spoils is NaN."""
-    channels, rate = source.channels, source.sample_rate_hz
+def pulse_columns(
+    measured: Measurement, source: Source, live: Bool[np.ndarray, " channel"], is_random: Bool[np.ndarray, " event"]
+) -> Columns:
+    """`flags`, then the amplitudes, the times and the rest of the fits. What a fault spoils is NaN."""
     verdict = flags.verdicts(measured.faults) * live
-    times = measured.times + measured.peak[..., None].astype(np.float64)
-    times[~(np.isin(verdict, _TIMES_HOLD) & live)] = np.nan
-    reference = channels.index(reference_channel(tuple(np.array(channels)[live])))
-    times = (times - times[:, reference, CROSSINGS.index(TIME_ZERO), None, None]) / rate
-    timing = {
-        column(name, crossing): times[:, row, level]
-        for row, name in enumerate(channels)
-        for level, crossing in enumerate(CROSSINGS)
-    }
+    timed = _holds(verdict, _TIMES_HOLD) & ~flags.has(measured.faults, Fault.WEAK) & live
+    timing = _timing_columns(measured, source, timed, live)
     if not source.settings.amplitudes:
-        return {"flags": flags.describe(verdict, channels), **timing}
+        return {"flags": flags.describe(verdict, source.channels), **timing}
 
-    gains = np.ones(len(channels)) if source.traces.gains is None else np.abs(source.traces.gains[list(source.inputs)])
-    units = {"amp": gains, "integral": gains, "delay": 1 / rate, "chi2": 1.0}
-    verdict[(verdict == 0) & live & ~np.isfinite(measured.fit).all(axis=2)] = Fault.NO_TEMPLATE
-    fit = np.where((np.isin(verdict, _FIT_HOLDS) & live)[..., None], measured.fit.astype(np.float64), np.nan)
-    amplitudes, *rest = (
-        dict(zip((column(name, quantity) for name in channels), (fit[..., index] * units[quantity]).T, strict=True))
+    verdict[(verdict == 0) & live & np.isnan(measured.fit.sum(axis=2))] = Fault.NO_TEMPLATE
+    # A random trigger is not meant to hold a pulse.
+    sound = _holds(verdict, _FIT_HOLDS) | (is_random[:, None] & _is_plain_noise(measured.faults, verdict))
+    single = _single_columns(measured, source, sound & live)
+    amplitudes = {name: single.pop(name) for name in (column(channel, "amp") for channel in source.channels)}
+    multi = _multi_columns(measured, source, sound.all(axis=1, keepdims=True) & live)
+    return {"flags": flags.describe(verdict, source.channels), **amplitudes, **timing, **single, **multi}
+
+
+def _holds(verdict: Int[np.ndarray, "event channel"], despite: Fault) -> Bool[np.ndarray, "event channel"]:
+    return verdict & ~despite.value == 0
+
+
+def _is_plain_noise(faults: np.ndarray, verdict: np.ndarray) -> Bool[np.ndarray, "event channel"]:
+    return (verdict == Fault.NO_PULSE) & ~flags.has(faults, Fault.BAD_FIT)
+
+
+def _timing_columns(
+    measured: Measurement, source: Source, valid: Bool[np.ndarray, "event channel"], live: Bool[np.ndarray, " channel"]
+) -> Columns:
+    reference = source.channels.index(reference_channel(tuple(np.array(source.channels)[live])))
+    peak = np.where(valid, measured.peak.astype(np.float64), np.nan)
+    zero = peak[:, reference] + measured.times[:, reference, CROSSINGS.index(TIME_ZERO)]
+    times = _by_column(measured.times)
+    times += peak.T[:, None]
+    times -= zero
+    times /= source.sample_rate_hz
+    names = (column(channel, crossing) for channel in source.channels for crossing in CROSSINGS)
+    return dict(zip(names, times.reshape(-1, len(peak)), strict=True))
+
+
+def _single_columns(measured: Measurement, source: Source, valid: Bool[np.ndarray, "event channel"]) -> Columns:
+    units = {"amp": source.units[:, None], "integral": source.units[:, None], "delay": 1 / source.sample_rate_hz}
+    fit = _by_column(measured.fit) * np.where(valid.T, 1.0, np.nan)[:, None]
+    return {
+        column(channel, quantity): values
         for index, quantity in enumerate(FIT_QUANTITIES)
-    )
-    others = {name: values for quantity in rest for name, values in quantity.items()}
-    return {"flags": flags.describe(verdict, channels), **amplitudes, **timing, **others}
+        for channel, values in zip(source.channels, fit[:, index] * units.get(quantity, 1.0), strict=True)
+    }
+
+
+def _multi_columns(measured: Measurement, source: Source, valid: Bool[np.ndarray, "event channel"]) -> Columns:
+    """All channels are fitted together, so a fault in one spoils all. The delay and χ² stay, as they show why."""
+    events, _, count = measured.amplitudes.shape
+    if not count:
+        return {}
+    amplitudes = _by_column(measured.amplitudes)
+    amplitudes *= np.where(valid, source.units, np.nan).T[:, None]
+    return {
+        **dict(zip(amplitude_names(source.channels, count), amplitudes.reshape(-1, events), strict=True)),
+        FIT_DELAY: measured.delay.astype(np.float64) / source.sample_rate_hz,
+        FIT_CHI2: measured.chi2.astype(np.float64),
+    }
+
+
+def _by_column(values: Float[np.ndarray, "event channel quantity"]) -> Float[np.ndarray, "channel quantity event"]:
+    """A copy in which each column's values lie together, as pandas keeps them."""
+    return values.transpose(1, 2, 0).astype(np.float64, order="C")

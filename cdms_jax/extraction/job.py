@@ -73,7 +73,7 @@ class Extraction:
             head: dict[str, Any] = {"file": source.name} if len(self.inputs) > 1 else {}
             head["event"] = events + np.arange(len(part.labels))
             head |= event_columns(part.labels, labels)
-            pulses = pulse_columns(part.measured, source, live)
+            pulses = pulse_columns(part.measured, source, live, part.is_random)
             pulses["flags"] = trigger_flags(part.labels, pulses["flags"])
             reasons += reasons_in(pulses["flags"])
             events += len(part.labels)

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,18 +10,23 @@ import numpy as np
 from cdms_jax import progress, runtime
 from cdms_jax.errors import require
 from cdms_jax.extraction.source import Source
+from cdms_jax.extraction.triggers import kinds_of
+from cdms_jax.features import FIT_QUANTITIES
 from cdms_jax.io.journal import Journal
 from cdms_jax.io.traces.base import PER_EVENT, Loader
 from cdms_jax.pulses import batch, flags
-from cdms_jax.pulses.batch import Measurement
 from cdms_jax.pulses.calibration import Calibration
+from cdms_jax.pulses.event import Filters, Measurement
+from cdms_jax.pulses.settings import Windows
 
 _EVENTS_A_PART = 8192
+_MOST_FILTERS = 8
 
 
 class Part(NamedTuple):
     measured: Measurement
     labels: Any  # (event, len(PER_EVENT)); NaN where the file has none
+    is_random: Any
 
 
 class Summary(NamedTuple):
@@ -31,7 +36,7 @@ class Summary(NamedTuple):
     notes: Any
 
 
-_NO_PART = Part(Measurement(*[None] * len(Measurement._fields)), None)
+_NO_PART = Part(Measurement(*[None] * len(Measurement._fields)), None, None)
 _NO_SUMMARY = Summary(0, 0, 0, "")
 
 
@@ -46,37 +51,76 @@ def measure_source(source: Source, calibration: Calibration | None, journal: Jou
         return summary
     size = batch.events_per_call(len(source.channels), source.traces.samples)
     batches_a_part = -(-_EVENTS_A_PART // size)
-    filters_for = functools.cache(
-        lambda windows: calibration.filters(source.channels, windows) if calibration else None
-    )
-
-    def measure(loader: Loader) -> Part:
-        some = source.load(loader)
-        windows, absent = source.windows(some), np.full(len(some.traces), np.nan)
-        measured = batch.measure(some.traces, filters_for(windows), windows)
-        advance(len(absent))
-        return Part(measured, np.stack([some.columns.get(name, absent) for name in PER_EVENT], axis=1, dtype=float))
-
-    activity = np.zeros((4, len(source.channels)), np.int64)
+    activities = []
     with progress.task(f"Extracting {source.name[-40:]}", source.traces.events) as advance:
-        count = 0
-        while (part := journal.get(f"{key}-{size}-{count}", _NO_PART)) is not _NO_PART:
-            activity, count = activity + flags.activity(part.measured.faults), count + 1
+
+        def note(part: Part) -> None:
+            activities.append(flags.activity(part.measured.faults))
+
+        while (part := journal.get(_part_name(key, size, len(activities)), _NO_PART)) is not _NO_PART:
+            note(part)
             advance(len(part.labels))
-        results = runtime.in_threads(
-            measure, itertools.islice(source.traces.loaders(size), count * batches_a_part, None)
-        )
+        loaders = itertools.islice(source.traces.loaders(size), len(activities) * batches_a_part, None)
+        results = runtime.in_threads(_Measurer(source, calibration, advance), loaders)
         while group := list(itertools.islice(results, batches_a_part)):
             part = runtime.concatenated(group)
-            journal.put(f"{key}-{size}-{count}", part)
-            activity, count = activity + flags.activity(part.measured.faults), count + 1
-    summary = Summary(count, size, activity, " ".join(source.traces.notes.values()))
+            journal.put(_part_name(key, size, len(activities)), part)
+            note(part)
+    summary = Summary(len(activities), size, sum(activities), " ".join(source.traces.notes.values()))
     journal.put(key, summary)
     return summary
 
 
+class _Measurer:
+    """Measures one batch of a source. Any thread may call it."""
+
+    def __init__(self, source: Source, calibration: Calibration | None, advance: Callable[[int], None]) -> None:
+        self._source = source
+        self._calibration = calibration
+        self._advance = advance
+        self._basis = calibration.basis if calibration else None
+        self._filters = functools.lru_cache(_MOST_FILTERS)(self._design)
+
+    def __call__(self, loader: Loader) -> Part:
+        some = self._source.load(loader)
+        events = len(some.traces)
+        windows = self._source.windows(some)
+        is_random = kinds_of(some.columns, events).random
+        measured = batch.measure(some.traces, self._filters(windows, ()), windows, is_random)
+        if dead := self._newly_dead(measured):
+            measured = batch.measure(some.traces, self._filters(windows, dead), windows, is_random)
+        self._advance(events)
+        absent = np.full(events, np.nan)
+        labels = np.stack([some.columns.get(name, absent) for name in PER_EVENT], axis=1, dtype=float)
+        return Part(self._filled(measured), labels, is_random)
+
+    def _design(self, windows: Windows, dead: tuple[str, ...]) -> Filters | None:
+        return self._calibration.filters(self._source.channels, windows, dead) if self._calibration else None
+
+    def _newly_dead(self, measured: Measurement) -> tuple[str, ...]:
+        """The channels that were fitted with the others, but have died since the calibration."""
+        if self._basis is None:
+            return ()
+        live = flags.live_channels(flags.activity(measured.faults))
+        return tuple(name for name in itertools.compress(self._source.channels, ~live) if name in self._basis.channels)
+
+    def _filled(self, measured: Measurement) -> Measurement:
+        """With NaN for the fits that were not made, so that all batches can be joined and stored."""
+        events, channels = measured.peak.shape
+        shapes = {
+            "fit": (events, channels, len(FIT_QUANTITIES) if self._calibration else 0),
+            "amplitudes": (events, channels, self._basis.count if self._basis else 0),
+        }
+        lacking = [name for name, values in measured._asdict().items() if values is None]
+        return measured._replace(**{name: np.full(shapes.get(name, events), np.nan, np.float32) for name in lacking})
+
+
+def _part_name(key: str, batch_size: int, number: int) -> str:
+    return f"{key}-{batch_size}-{number}"
+
+
 def parts(journal: Journal, key: str, summary: Summary) -> Iterator[Part]:
     for number in range(summary.parts):
-        part = journal.get(f"{key}-{summary.batch_size}-{number}", _NO_PART)
+        part = journal.get(_part_name(key, summary.batch_size, number), _NO_PART)
         require(part is not _NO_PART, f"{journal.folder}: this record of unfinished work is damaged. Delete it.")
         yield part

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from cdms_jax import runtime
 from cdms_jax.errors import require
 from cdms_jax.extraction.source import Source
 from cdms_jax.io.traces import Batch
 from cdms_jax.pulses import batch, flags
-from cdms_jax.pulses.batch import Measurement
 from cdms_jax.pulses.calibration import Calibration
+from cdms_jax.pulses.filters import smoothed
 
 
 class Preview(NamedTuple):
@@ -48,9 +49,9 @@ def _preview(source: Source, calibration: Calibration | None, one: Batch, event:
         one.traces, calibration.filters(source.channels, windows) if calibration else None, windows
     )
     verdict = flags.verdicts(measured.faults) * flags.live_channels(flags.activity(measured.faults))
-    peak, times, height, fit, _ = Measurement(*(part[0] for part in measured))
+    peak, times, height, _, fit, *_ = runtime.take(measured, 0)
     baseline, samples = raw[:, slice(*windows.baseline)].mean(axis=1), np.arange(windows.samples)
-    smooth = jax.vmap(lambda trace: batch.smoothed(trace, windows))(np.float32(raw - baseline[:, None]))
+    smooth = jax.vmap(lambda trace: smoothed(trace, windows))(np.float32(raw - baseline[:, None]))
     curves = np.full(raw.shape, np.nan)
     for row, template in enumerate(calibration.templates(source.channels, windows) if calibration else ()):
         if not verdict[0, row] and height[row] and np.isfinite(fit[row, 0]):

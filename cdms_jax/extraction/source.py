@@ -60,6 +60,12 @@ class Source:
     def inputs(self) -> tuple[int, ...]:
         return self.wiring.rows
 
+    @property
+    def units(self) -> np.ndarray:
+        """What a count of each channel is in the table's amplitudes."""
+        gains = self.traces.gains
+        return np.ones(len(self.channels)) if gains is None else np.abs(gains[list(self.inputs)])
+
     def windows(self, batch: Batch | None = None) -> Windows:
         own = batch and not self.settings.detector.pretrigger_samples and batch.pretrigger_samples
         samples = batch.traces.shape[2] if batch else self.traces.samples

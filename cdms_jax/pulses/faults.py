@@ -2,6 +2,7 @@
 
 import enum
 import functools
+from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from cdms_jax.pulses.settings import Windows
 
 _GROUP = 8  # blocks in a stretch of about 200 µs
 _RANGE_IN_SIGMAS = 2.0  # of filtered noise over one block
+_FAINT = 2.5  # times the least height of a pulse
 
 
 class Fault(enum.IntFlag):
@@ -31,7 +33,19 @@ class Fault(enum.IntFlag):
     OFF_TRIGGER = enum.auto()
     MISSING_CROSSING = enum.auto()
     NO_TEMPLATE = enum.auto()  # the calibration has none for this channel or trace length
-    SECOND_RISE = enum.auto()  # no fault alone; in most of an event's channels it is pile-up
+    BAD_FIT = enum.auto()  # of the whole event
+    REPORTED = 2 * BAD_FIT - 1  # all of the above. The rest are no faults.
+    SECOND_RISE = 2 * BAD_FIT  # in most of an event's channels it is pile-up
+    FAINT = 4 * BAD_FIT  # so near the noise that the rules on shape may err
+    WEAK = 8 * BAD_FIT  # too weak for timing, in an event where the multi-template fit finds a pulse
+    QUIET = 16 * BAD_FIT  # weak, and far below the event's other channels
+
+
+SILENT = Fault.NOT_FINITE | Fault.FLAT | Fault.NO_PULSE
+
+
+def bits(found: Mapping[Fault, Bool[Array, "..."] | bool]) -> Int[Array, "..."]:
+    return sum((present * jnp.int32(fault.value) for fault, present in found.items()), jnp.int32(0))
 
 
 def find_faults(
@@ -63,8 +77,9 @@ def find_faults(
         Fault.OFF_TRIGGER: jnp.abs(pulse.peak + at["r20"] - windows.trigger) > windows.max_delay,
         Fault.MISSING_CROSSING: jnp.isnan(times.sum()),
         Fault.SECOND_RISE: exceeds(second_rise, limits.pile_up),
+        Fault.FAINT: pulse.height < _FAINT * significant,
     }
-    return sum((present * jnp.int32(fault.value) for fault, present in found.items()), jnp.int32(0))
+    return bits(found)
 
 
 def _noise(pulse: Pulse) -> Float[Array, ""]:

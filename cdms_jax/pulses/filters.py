@@ -24,7 +24,11 @@ def subtract_baseline(raw: Real[Array, " sample"], windows: Windows) -> Float[Ar
     trace = raw.astype(jnp.float32)
     # Averaging differences keeps a large offset out of the float32 sum, and a flat trace exactly flat.
     baseline = trace[start] + (trace[start:stop] - trace[start]).mean()
-    return (trace - baseline) * (np.arange(len(raw)) >= start).astype(np.float32)
+    return (trace - baseline) * (np.arange(len(raw)) >= windows.stale).astype(np.float32)
+
+
+def smoothed(trace: Float[Array, " sample"], windows: Windows) -> Float[Array, " sample"]:
+    return trace if windows.cutoff is None else lowpass(trace, cutoff=windows.cutoff, order=windows.order)
 
 
 def in_blocks(trace: Float[Array, " sample"], size: int) -> Float[Array, "block size"]:

@@ -28,14 +28,16 @@ def design(template: np.ndarray, noise_psd: np.ndarray, sample_rate_hz: float) -
     return Filter(jnp.asarray(kernel.astype(np.complex64)), *(jnp.asarray(np.float32(x)) for x in rest))
 
 
-def fit(trace: Float[Array, " sample"], polarity: Array, optimal: Filter, max_delay: int) -> Float[Array, "4"]:
+def fit(
+    trace: Float[Array, " sample"], spectrum: Complex[Array, " frequency"], at_trigger: Array, optimal: Filter, windows
+) -> Float[Array, "4"]:
     """Amplitude, integral amplitude, delay in samples and χ², at the delay with the largest amplitude."""
-    spectrum = jnp.fft.rfft(trace)
+    max_delay = windows.max_delay
     circular = jnp.fft.irfft(spectrum * optimal.kernel, len(trace))
-    amplitudes = polarity * jnp.concatenate([circular[len(trace) - max_delay :], circular[: max_delay + 1]])
-    amplitude = amplitudes.max()
+    amplitudes = jnp.concatenate([circular[len(trace) - max_delay :], circular[: max_delay + 1]])
+    amplitude = jnp.where(at_trigger, circular[0], amplitudes.max())
     delays = jnp.arange(-max_delay, max_delay + 1, dtype=jnp.float32)
-    delay = jnp.where(amplitudes == amplitude, delays, jnp.inf).min()
+    delay = jnp.where(at_trigger, 0.0, jnp.where(amplitudes == amplitude, delays, jnp.inf).min())
     power = jnp.sum((spectrum.real * optimal.weight) ** 2 + (spectrum.imag * optimal.weight) ** 2)
     chi2 = jnp.maximum(power - (amplitude * optimal.signal_to_noise) ** 2, 0.0)
-    return jnp.stack([amplitude, polarity * spectrum[0].real / optimal.area, delay, chi2])
+    return jnp.stack([amplitude, spectrum[0].real / optimal.area, delay, chi2])

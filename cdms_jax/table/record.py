@@ -19,6 +19,7 @@ import pandas as pd
 from cdms_jax.errors import CdmsError, require
 from cdms_jax.features import STAMP
 from cdms_jax.io.record import KEY
+from cdms_jax.pulses.settings import AS_IN_VERSION_1
 from cdms_jax.settings import plain
 from cdms_jax.table.setup import Setup
 
@@ -196,4 +197,7 @@ def _digest(part: Part | None) -> str | None:
 def _from_version_1(contents: Mapping[str, Any]) -> dict[str, Any]:
     if "extraction" in contents and not contents["extraction"].get("file_names"):
         contents = {**contents, "extraction": {**contents["extraction"], "ports": None}}
+    if "extraction" in contents:
+        pulses = AS_IN_VERSION_1 | contents["extraction"].get("pulses", {})
+        contents = {**contents, "extraction": {**contents["extraction"], "pulses": pulses}}
     return {**contents, "lost_calibration": MIXED if contents.get("mixed_calibration") else None}

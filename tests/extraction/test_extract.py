@@ -10,6 +10,7 @@ from cdms_jax.extraction.source import ExtractSettings
 from cdms_jax.features import feature_names
 from cdms_jax.io import journal
 from cdms_jax.pulses import batch
+from cdms_jax.pulses.settings import PulseSettings, windows_for
 from cdms_jax.workflows.extract import extract_to_file
 from tests import samples
 
@@ -25,15 +26,13 @@ def test_a_run_compiles_once(tmp_path):
     raw = samples.noisy_events(450, channels=5, samples=3000).astype(np.uint16)
     for name, part in (("a.npy", raw[:301]), ("b.npy", raw[301:])):
         np.save(tmp_path / name, part)
-    batch.kernel.cache_clear()
+    kernels = (batch.timing_kernel, batch.fitting_kernel)
+    for kernel in kernels:
+        kernel.cache_clear()
     table = cdms.extract([tmp_path / "a.npy", tmp_path / "b.npy"])
     assert table.groupby("file")["event"].max().tolist() == [300, 148]
-    from cdms_jax.pulses.settings import PulseSettings, windows_for
-
-    assert batch.kernel.cache_info().currsize == 1
-    assert (
-        batch.kernel(windows_for(PulseSettings(), samples=3000, sample_rate_hz=1.25e6, trigger=500))._cache_size() == 1
-    )
+    windows = windows_for(PulseSettings(), samples=3000, sample_rate_hz=1.25e6, trigger=500)
+    assert [(kernel.cache_info().currsize, kernel(windows)._cache_size()) for kernel in kernels] == [(1, 1)] * 2
 
 
 def test_channel_maps(traces, tmp_path):

@@ -29,7 +29,7 @@ def test_the_truth_has_the_lines_and_the_beam_spread(tmp_path):
 def test_the_nearest_channel_is_first_and_largest(table):
     centre, wedge = (table[table["y"] == y].median(numeric_only=True) for y in (0, -29.5))
     for row, channel in ((centre, "F"), (wedge, "D")):
-        assert row.filter(like="amp").idxmax() == f"P{channel}amp"
+        assert row.filter(regex="amp$").idxmax() == f"P{channel}amp"
         assert row.filter(like="r20").idxmin() == f"P{channel}r20"
 
 

@@ -1,0 +1,94 @@
+"""Learning one channel's templates: its mean pulse, the mean's slope, and principal components of the rest."""
+
+import numpy as np
+from jaxtyping import Complex, Float
+
+_POWER_STEPS = 8
+_ASSUMED_SHARE = 0.005  # of a pulse, in each of the templates that need no events
+_ABOVE_NOISE = 1.5  # or this much more than the largest component that noise alone would give
+_TYPICAL_PERCENTILE = 75  # larger pulses count for no more than one of this size
+
+
+def around(
+    mean: Complex[np.ndarray, " frequency"], count: int, samples: int
+) -> Complex[np.ndarray, "template frequency"]:
+    """Templates that need no further events: the mean, its derivatives, and the mean with parts of it stressed."""
+    pulse = np.fft.irfft(mean, samples)
+    pulse -= np.median(pulse)
+    energy = np.cumsum(pulse**2)
+    progress = 2 * energy / energy[-1] - 1
+    stressed = pulse * np.polynomial.legendre.legvander(progress, count).T[1:]
+    slope = -2j * np.pi * np.arange(len(mean)) / samples
+    first, *others = np.fft.rfft(stressed)[:, : len(mean)]
+    return np.array([mean, slope * mean, first, slope**2 * mean, *others])[:count]
+
+
+def orthogonal(
+    templates: Complex[np.ndarray, "template frequency"], power: Float[np.ndarray, " frequency"]
+) -> Complex[np.ndarray, "template frequency"]:
+    """Each template less its part in those before it, and as large as the first, under this noise."""
+    triangle = np.linalg.qr(_whitened(templates, power).T, mode="r")
+    signs = np.where(np.diag(triangle) < 0, -1, 1)
+    return abs(triangle[0, 0]) * signs[:, None] * np.linalg.solve(triangle.T, templates)
+
+
+def learnt(
+    templates: Complex[np.ndarray, "template frequency"],
+    pulses: Complex[np.ndarray, "event frequency"],
+    power: Float[np.ndarray, " frequency"],
+) -> Complex[np.ndarray, "template frequency"]:
+    """The first two templates as they are, and then the main ways in which the pulses differ from those.
+
+    The other templates count as small differences too. So they fill the places that would otherwise go to noise,
+    and serve pulses from parts of the crystal that these did not come from.
+    """
+    axes = _axes(templates, power)
+    white = _whitened(pulses, power)
+    weights = _weights(white @ axes[0])
+    white *= weights[:, None]
+    noise_edge = weights.max() * (np.sqrt(len(white)) + np.sqrt(white.shape[1])) / np.sqrt(2)
+    assumed = max(_ASSUMED_SHARE * np.sqrt(len(white)), _ABOVE_NOISE * noise_edge)
+    rest = np.vstack([white - white @ axes[:2].T @ axes[:2], assumed * axes[2:]])
+    directions = axes[2:].T
+    for _ in range(_POWER_STEPS):
+        directions = np.linalg.qr(rest.T @ (rest @ directions)).Q
+    directions = directions @ np.linalg.svd(rest @ directions, full_matrices=False).Vh.T
+    components = np.ascontiguousarray(directions.T).view(complex) * np.sqrt(power[1:])
+    return orthogonal(np.vstack([templates[:2], np.pad(components, ((0, 0), (1, 0)))]), power)
+
+
+def mean_pulse(
+    pulses: Complex[np.ndarray, "event frequency"], heights: Float[np.ndarray, " event"], samples: int
+) -> Complex[np.ndarray, " frequency"]:
+    """With a peak of 1. Weak pulses count for less."""
+    mean = (_weights(heights) ** 2 * heights) @ pulses
+    return mean / np.fft.irfft(mean, samples).max()
+
+
+def residuals(
+    templates: Complex[np.ndarray, "template frequency"],
+    spectra: Complex[np.ndarray, "event frequency"],
+    power: Float[np.ndarray, " frequency"],
+) -> Complex[np.ndarray, "event frequency"]:
+    """What a fit leaves of each trace, scaled up at each frequency for the noise that the fit took with it."""
+    axes = _axes(templates, power)
+    white = _whitened(spectra, power)
+    rest = (white - white @ axes.T @ axes).view(complex)
+    leverage = (np.abs(axes.view(complex)) ** 2).sum(axis=0) / 2
+    return np.pad(rest * np.sqrt(power[1:] / (1 - leverage)), ((0, 0), (1, 0)))
+
+
+def _whitened(spectra: Complex[np.ndarray, "row frequency"], power: np.ndarray) -> Float[np.ndarray, "row part"]:
+    """Real vectors whose dot products are those of the spectra under the noise. DC is left out."""
+    return np.ascontiguousarray(spectra[:, 1:] / np.sqrt(power[1:]), complex).view(float)
+
+
+def _axes(
+    templates: Complex[np.ndarray, "template frequency"], power: np.ndarray
+) -> Float[np.ndarray, "template part"]:
+    white = _whitened(orthogonal(templates, power), power)
+    return white / np.linalg.norm(white[0])
+
+
+def _weights(sizes: Float[np.ndarray, " event"]) -> Float[np.ndarray, " event"]:
+    return 1 / np.maximum(np.abs(sizes), np.percentile(np.abs(sizes), _TYPICAL_PERCENTILE))

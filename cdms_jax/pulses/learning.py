@@ -1,0 +1,144 @@
+"""Learning the multi-template fit's templates and noise.
+
+A first fit, with templates built round each channel's average, gives every event's delay. The aligned pulses give
+the templates. Without random triggers the noise is what those leave over, so the two are improved in turn.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from jaxtyping import Bool, Complex, Float
+
+from cdms_jax.pulses import batch, components
+from cdms_jax.pulses.basis import Basis
+from cdms_jax.pulses.calibration import Calibration
+from cdms_jax.pulses.event import Measurement
+from cdms_jax.pulses.noise import CrossSpectrum, smoothed_power
+from cdms_jax.pulses.sample import ENOUGH, Sample
+
+_PULSES_A_TEMPLATE = 5  # for principal components
+_TEMPLATES_WITHOUT_COMPONENTS = 4
+_MISMATCH_OF_ONE_PULSE = 0.4  # it falls as the root of their number
+_FIRST_MISMATCH = 0.15  # of the first fit's templates
+_FIRST_CHI2 = 1.2  # over the median of the first fit
+_ROUNDS = 2
+_LOW_SHARE = 8  # pulses live in this part of the band
+_OUTLIER_SIGMAS = 4.0
+_MAD_TO_SIGMA = 1.4826
+
+
+def learn_basis(
+    sample: Sample,
+    calibration: Calibration,
+    heights: Float[np.ndarray, " channel"],
+    units: Float[np.ndarray, " channel"],
+    floor_psd: Float[np.ndarray, " channel"],
+) -> tuple[Basis, Bool[np.ndarray, " event"]]:
+    """Also returns the events that hold a pulse."""
+    windows = sample.windows
+    rows = np.flatnonzero(calibration.pulses)
+    to_power = windows.samples * calibration.sample_rate_hz
+    fewest = calibration.pulses[rows].min()
+    learnable = fewest >= _PULSES_A_TEMPLATE * windows.templates
+    count = windows.templates if learnable else min(windows.templates, _TEMPLATES_WITHOUT_COMPONENTS)
+    noise = CrossSpectrum.independent(calibration.noise_psd[rows, : windows.band] * to_power)
+    means = np.fft.rfft(calibration.template[rows])[:, : windows.band]
+    basis = Basis(
+        channels=tuple(calibration.channels[row] for row in rows),
+        samples=windows.samples,
+        spectra=_around(means, count, noise.power, windows.samples),
+        noise=noise,
+        heights=heights[rows],
+        units=units[rows],
+        mismatch=_MISMATCH_OF_ONE_PULSE / math.sqrt(fewest),
+        noise_is_rough=True,
+    )
+    filters = replace(calibration, basis=basis).filters(calibration.channels, windows)
+    first = batch.measure(sample.traces, filters, windows, sample.is_random)
+    has_pulse = (first.significance > windows.limits.fit_sigmas) & ~sample.is_random
+    spectra = _aligned_spectra(sample, calibration, first.delay)[:, rows]
+    usable = sample.sound[:, rows] & (has_pulse & _fits(first, basis))[:, None]
+    # A channel whose pulses all lie in events that are faulty elsewhere still needs a template.
+    usable |= sample.clean[:, rows] & (usable.sum(axis=0) < ENOUGH)
+    pulses = [spectra[chosen, index] for index, chosen in enumerate(usable.T)]
+    for index, chosen in enumerate(usable.T):
+        if chosen.any():
+            sizes = first.amplitudes[chosen, rows[index], 0].astype(float)
+            means[index] = components.mean_pulse(pulses[index], sizes, windows.samples)
+    basis = replace(basis, spectra=_around(means, count, noise.power, windows.samples))
+
+    sound = sample.sound[:, rows].all(axis=1)
+    randoms = spectra[sound & sample.is_random]
+    shaping = pulses if learnable and min(map(len, pulses)) > count > 2 else None
+    floor = floor_psd[rows] * to_power
+    if len(randoms) >= ENOUGH:
+        return _with_known_noise(basis, shaping, randoms, floor), has_pulse
+    return (_with_noise_left_over(basis, shaping, spectra[sound], floor) if sound.sum() >= ENOUGH else basis), has_pulse
+
+
+def _with_known_noise(basis: Basis, pulses: list[np.ndarray] | None, randoms: np.ndarray, floor: np.ndarray) -> Basis:
+    noise = CrossSpectrum.of(_ordinary(randoms, smoothed_power(randoms, floor)), floor)
+    return replace(basis, spectra=_improved(basis.spectra, pulses, noise.power), noise=noise, noise_is_rough=False)
+
+
+def _with_noise_left_over(
+    basis: Basis, pulses: list[np.ndarray] | None, spectra: np.ndarray, floor: np.ndarray
+) -> Basis:
+    """Noise comes first in each round: components would otherwise take low-frequency noise for pulse shape."""
+    templates = basis.spectra
+    power = basis.noise.power
+    for _ in range(_ROUNDS):
+        power = smoothed_power(_left_over(templates, spectra, power), floor)
+        templates = _improved(basis.spectra, pulses, power)
+    # Each template that was learnt from these events took one event's worth of their noise.
+    taken = (basis.count - 1 if pulses else 1) / len(spectra)
+    noise = CrossSpectrum.of(_left_over(templates, spectra, power) / math.sqrt(1 - taken), floor)
+    return replace(basis, spectra=_improved(templates, None, noise.power), noise=noise, noise_is_rough=False)
+
+
+def _around(means: np.ndarray, count: int, power: np.ndarray, samples: int) -> np.ndarray:
+    return _improved(np.array([components.around(mean, count, samples) for mean in means]), None, power)
+
+
+def _improved(templates: np.ndarray, pulses: list[np.ndarray] | None, power: np.ndarray) -> np.ndarray:
+    """Each channel's templates for this noise, with components from the pulses if there are any."""
+    if pulses is None:
+        return np.array([components.orthogonal(*channel) for channel in zip(templates, power, strict=True)])
+    return np.array([components.learnt(*channel) for channel in zip(templates, pulses, power, strict=True)])
+
+
+def _left_over(templates: np.ndarray, spectra: np.ndarray, power: np.ndarray) -> np.ndarray:
+    channels = zip(templates, spectra.swapaxes(0, 1), power, strict=True)
+    return _ordinary(np.stack([components.residuals(*channel) for channel in channels], axis=1), power)
+
+
+def _ordinary(
+    spectra: Complex[np.ndarray, "event channel frequency"], power: Float[np.ndarray, "channel frequency"]
+) -> Complex[np.ndarray, "kept channel frequency"]:
+    """Without the events that have too much power, over the whole band or where pulses live."""
+    white = (np.abs(spectra[..., 1:]) ** 2 / power[:, 1:]).sum(axis=1)
+    sums = np.stack([white.sum(axis=1), white[:, : max(1, white.shape[1] // _LOW_SHARE)].sum(axis=1)])
+    excess = sums - np.median(sums, axis=1, keepdims=True)
+    sigma = _MAD_TO_SIGMA * np.median(np.abs(excess), axis=1, keepdims=True)
+    return spectra[(excess <= _OUTLIER_SIGMAS * sigma).all(axis=0)]
+
+
+def _fits(first: Measurement, basis: Basis) -> Bool[np.ndarray, " event"]:
+    """Which events are single pulses, as far as a fit with rough templates and rough noise can tell."""
+    degrees_of_freedom = 2 * basis.noise.power.size
+    allowed = (_FIRST_MISMATCH * first.significance) ** 2 / degrees_of_freedom
+    return first.chi2 <= _FIRST_CHI2 * np.median(first.chi2) + allowed
+
+
+def _aligned_spectra(
+    sample: Sample, calibration: Calibration, delays: Float[np.ndarray, " event"]
+) -> Complex[np.ndarray, "event channel frequency"]:
+    """Pointing up, and moved back by their delays. Zero for a trace with a fault."""
+    windows = sample.windows
+    spectra = np.zeros((*sample.sound.shape, windows.band), complex)
+    for channel, sound in enumerate(sample.sound.T):
+        spectra[sound, channel] = np.fft.rfft(sample.levelled(sound, channel).astype(np.float32))[:, : windows.band]
+    polarity = np.where(sample.clean, np.sign(sample.timing.height), calibration.polarity)
+    phase = np.exp(2j * np.pi * np.outer(delays, np.arange(windows.band)) / windows.samples)
+    return spectra * polarity[..., None] * phase[:, None]

@@ -1,0 +1,174 @@
+"""The joint fit of M templates to each of N channels, at one delay, under the noise's cross-spectral density.
+
+With V an event's spectra, J their noise and S the templates, the amplitudes minimise
+χ² = Σ (V − a S)† J⁻¹ (V − a S), summed over the positive and negative frequencies of the band, without DC.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Complex, Float
+
+from cdms_jax.pulses.delays import advance, at_all_delays, best_delay
+from cdms_jax.pulses.settings import Windows
+from cdms_jax.runtime import einsum, matmul
+
+_CHI2_SIGMAS = 6.0  # noise alone is never this far above its degrees of freedom
+_EXTRA_TRIALS_SIGMAS = 1.0  # a second pulse is looked for at many more delays than the first
+# Sensors bend large pulses, and the rules on shape see their pile-up. So the allowance for mismatch grows with size.
+_LARGE_SIGMAS = 500.0
+_MOST_WIDENING = 3.0
+_LEAST_UNEXPLAINED = 0.01  # a second pulse on top of the first cannot be told from it
+_QUIET_SHARE = 0.1  # of what the other channels lead one to expect
+_LEAST_LIVE_SHARE = 0.3
+
+
+class MultiFilter(NamedTuple):
+    """Templates and noise in the form that the fit uses. All is zero for a channel that is left out.
+
+    A spectrum is held as its real parts followed by its imaginary parts, which XLA vectorises.
+    """
+
+    inverse_noise: Float[Array, "channel channel part"]  # 2 J⁻¹, which counts the negative frequencies too
+    templates: Float[Array, "channel template part"]
+    covariance: Float[Array, "amplitude amplitude"]  # of the amplitudes, a channel at a time
+    heights: Float[Array, " channel"]  # of the mean event, when it stands one standard deviation above the noise
+    overlaps: Float[Array, "amplitude part"]  # the filter for the mean event, applied to each template
+    unexplained: Float[Array, " delay"]  # the share of a second pulse at each delay that the fit would leave over
+    degrees_of_freedom: Float[Array, ""]
+    mismatch: Float[Array, ""]  # the share of a pulse that these templates may fail to describe
+
+
+class MultiFit(NamedTuple):
+    amplitudes: Float[Array, "channel template"]  # NaN for a channel that is left out
+    delay: Float[Array, ""]  # in samples
+    chi2: Float[Array, ""]  # over its degrees of freedom
+    significance: Float[Array, ""]  # of the mean event at that delay, in standard deviations of the noise
+    bad: Bool[Array, ""]  # whether more is left over than noise and the templates' mismatch explain
+    quiet: Bool[Array, " channel"]  # far below the other channels
+    silent: Bool[Array, " channel"]  # and by more than noise explains
+
+
+def amplitude_covariance(
+    templates: Complex[np.ndarray, "channel template frequency"],
+    inverse_noise: Complex[np.ndarray, "channel channel frequency"],
+) -> Float[np.ndarray, "amplitude amplitude"]:
+    """The inverse of the templates' overlaps under the noise."""
+    channels, count, _ = templates.shape
+    rows = [
+        (own.conj() @ (weights[:, None] * templates).reshape(channels * count, -1).T).real
+        for own, weights in zip(templates, inverse_noise, strict=True)
+    ]
+    return np.linalg.inv(np.concatenate(rows))
+
+
+def design(
+    templates: Complex[np.ndarray, "fitted template frequency"],
+    inverse_noise: Complex[np.ndarray, "fitted fitted frequency"],
+    heights: Float[np.ndarray, " fitted"],
+    places: Float[np.ndarray, "channel fitted"],
+    mismatch: float,
+) -> MultiFilter:
+    """`heights` are the mean event's first amplitudes. `places` has a 1 where a fitted channel is in an event."""
+    fitted, count, bins = templates.shape
+    mean_event = heights[:, None] * templates[:, 0]
+    matched = np.einsum("cf,cdf->df", mean_event.conj(), inverse_noise)
+    signal_to_noise = np.sqrt((matched * mean_event).sum().real)
+    overlaps = (matched[:, None] * templates / signal_to_noise).reshape(fitted * count, bins)
+    covariance = amplitude_covariance(templates, inverse_noise)
+    mimicked = bins * np.fft.irfft(overlaps, 2 * bins)
+    unexplained = 1 - (mimicked * (covariance @ mimicked)).sum(axis=0)
+    amplitude_places = np.kron(places, np.eye(count))
+    parts = MultiFilter(
+        inverse_noise=np.einsum("ac,bd,cdp->abp", places, places, _split(inverse_noise), optimize=True),
+        templates=np.tensordot(places, _split(templates), 1),
+        covariance=amplitude_places @ covariance @ amplitude_places.T,
+        heights=places @ heights / signal_to_noise,
+        overlaps=amplitude_places @ _split(overlaps),
+        unexplained=np.maximum(unexplained, _LEAST_UNEXPLAINED),
+        degrees_of_freedom=fitted * (2 * (bins - 1) - count),
+        mismatch=mismatch,
+    )
+    return MultiFilter(*(jnp.asarray(np.asarray(part, np.float32)) for part in parts))
+
+
+def fit(
+    spectra: Complex[Array, "channel frequency"], at_trigger: Bool[Array, ""], multi: MultiFilter, windows: Windows
+) -> MultiFit:
+    """Fit an event whose pulses point up, at the delay where it is most like the mean event, or at the trigger.
+
+    χ² itself is a poor guide to the delay, since the templates can mimic one.
+    """
+    fitted = multi.heights > 0
+    bins = multi.templates.shape[2] // 2
+    observed = _split(jnp.where(fitted[:, None], spectra[:, :bins], 0))
+    weighted = _product(multi.inverse_noise, observed[None]).sum(axis=1)
+    mean_event = multi.heights[:, None] * multi.templates[:, 0]
+    matched = _product(_conjugate(mean_event), weighted).sum(axis=0)
+    delay = jnp.where(at_trigger, 0.0, best_delay(_joined(matched), windows))
+    phase = _split(advance(delay, bins, windows.samples))
+
+    projections = einsum("cmp,cp->cm", multi.templates, _product(phase[None], weighted)).reshape(-1)
+    amplitudes = matmul(multi.covariance, projections)
+    explained = jnp.sum(amplitudes * projections)
+    chi2 = jnp.maximum(jnp.sum(observed * weighted) - explained, 0.0)
+
+    matched = _product(phase, matched)
+    left_over = _joined(matched - matmul(amplitudes, multi.overlaps))
+    bad = _is_bad(chi2, left_over, explained, multi, windows)
+    amplitudes = jnp.where(fitted[:, None], amplitudes.reshape(len(fitted), -1), jnp.nan)
+    quiet, silent = _missing_channels(amplitudes[:, 0], multi, windows)
+    significance = matched[:bins].sum()
+    return MultiFit(amplitudes, delay, chi2 / multi.degrees_of_freedom, significance, bad, quiet, silent)
+
+
+def _is_bad(
+    chi2: Float[Array, ""],
+    left_over: Complex[Array, " frequency"],
+    explained: Float[Array, ""],
+    multi: MultiFilter,
+    windows: Windows,
+) -> Bool[Array, ""]:
+    """Whether χ² is too large, or a second pulse would lower it too much.
+
+    The second test sees pile-up that thousands of degrees of freedom hide from the first.
+    """
+    limits = windows.limits
+    degrees = multi.degrees_of_freedom
+    large = jnp.minimum(jnp.sqrt(explained) / _LARGE_SIGMAS, _MOST_WIDENING)
+    allowed = (limits.mismatch * (1 + large) + multi.mismatch) ** 2 * explained
+    noise_limit = jnp.maximum(limits.chi2 * degrees, degrees + _CHI2_SIGMAS * jnp.sqrt(2 * degrees))
+    second_pulse = (at_all_delays(left_over) ** 2 / multi.unexplained).max()
+    second_limit = limits.fit_sigmas + _EXTRA_TRIALS_SIGMAS
+    return (chi2 > noise_limit + allowed) | (second_pulse > second_limit**2 + allowed)
+
+
+def _missing_channels(
+    heights: Float[Array, " channel"], multi: MultiFilter, windows: Windows
+) -> tuple[Bool[Array, " channel"], Bool[Array, " channel"]]:
+    """The channels that are quiet, and those that are silent."""
+    expected = multi.heights * jnp.nanmean(heights / multi.heights)
+    noise = jnp.sqrt(jnp.diagonal(multi.covariance)[:: multi.templates.shape[1]])
+    quiet = heights < _QUIET_SHARE * expected
+    return quiet, quiet & (heights < _LEAST_LIVE_SHARE * expected - windows.limits.fit_sigmas * noise)
+
+
+def _split(values: Complex[Array | np.ndarray, "*axes frequency"]) -> Float[Array | np.ndarray, "*axes part"]:
+    return values.__array_namespace__().concat([values.real, values.imag], axis=-1)
+
+
+def _joined(values: Float[Array, " part"]) -> Complex[Array, " frequency"]:
+    real, imaginary = jnp.split(values, 2)
+    return real + 1j * imaginary
+
+
+def _conjugate(values: Float[Array, "*axes part"]) -> Float[Array, "*axes part"]:
+    real, imaginary = jnp.split(values, 2, axis=-1)
+    return jnp.concatenate([real, -imaginary], axis=-1)
+
+
+def _product(left: Array, right: Array) -> Array:
+    a, b = jnp.split(left, 2, axis=-1)
+    c, d = jnp.split(right, 2, axis=-1)
+    return jnp.concatenate([a * c - b * d, a * d + b * c], axis=-1)

@@ -1,0 +1,49 @@
+"""The events that a calibration is learnt from."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Bool, Float, Int, Real
+
+from cdms_jax.pulses import flags
+from cdms_jax.pulses.event import Measurement
+from cdms_jax.pulses.faults import Fault
+from cdms_jax.pulses.settings import Windows
+
+ENOUGH = 20  # pulses for a template, or traces for a noise spectrum
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    traces: Real[np.ndarray, "event channel sample"]
+    timing: Measurement
+    is_random: Bool[np.ndarray, " event"]
+    windows: Windows
+
+    @cached_property
+    def verdict(self) -> Int[np.ndarray, "event channel"]:
+        return flags.verdicts(self.timing.faults)
+
+    @cached_property
+    def clean(self) -> Bool[np.ndarray, "event channel"]:
+        """The traces with a pulse that can be timed, and no fault."""
+        return (self.verdict == 0) & ~self.is_random[:, None]
+
+    @cached_property
+    def sound(self) -> Bool[np.ndarray, "event channel"]:
+        """The traces without a fault, whether or not they show a pulse."""
+        return self.clean | (self.verdict == Fault.NO_PULSE)
+
+    @cached_property
+    def empty(self) -> Bool[np.ndarray, " event"]:
+        """The events in which no channel shows a pulse. They may still hold one that is too weak for timing."""
+        return np.isin(self.verdict, (Fault.NO_PULSE, Fault.FLAT)).all(axis=1)
+
+    def levelled(self, events: Bool[np.ndarray, " event"], channel: int) -> Float[np.ndarray, "chosen sample"]:
+        """Some traces less their baselines, with the stale samples set to zero."""
+        traces = self.traces[events, channel]
+        baseline = traces[:, slice(*self.windows.baseline)].mean(axis=1, keepdims=True, dtype=np.float64)
+        levelled = traces - baseline
+        levelled[:, : self.windows.stale] = 0
+        return levelled
