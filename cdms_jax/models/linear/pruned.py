@@ -61,29 +61,30 @@ def p_values(pruning: Pruning) -> np.ndarray:
     return 2 * stdtr(pruning.freedom[:, None, None], -np.abs(pruning.t_values))
 
 
+def prune_split(threshold: Array | float, largest: Array | bool, moments: Moments) -> Pruning:
+    """One split's pruning and fit."""
+
+    def inverse_of(kept: Array) -> Array:
+        both = kept[:, None] & kept[None]
+        matrix = jnp.where(both, moments.gram, 0) + jnp.diag(jnp.where(kept, _JITTER, 1))
+        return jnp.where(both, runtime.solve_positive(matrix, jnp.eye(len(kept))), 0)
+
+    def drop_one(inverse: Array) -> Array:
+        """The VIFs are the inverse's diagonal, and dropping a feature changes the inverse by rank one."""
+        factors = jnp.diag(inverse)
+        gone = jnp.where(largest, factors.argmax(), (factors > threshold).argmax())
+        stays = jnp.arange(len(factors)) != gone
+        return (inverse - jnp.outer(inverse[gone] / factors[gone], inverse[gone])) * jnp.outer(stays, stays)
+
+    start = inverse_of(jnp.isfinite(moments.scale))
+    kept = jnp.diag(jax.lax.while_loop(lambda inverse: jnp.diag(inverse).max() > threshold, drop_one, start)) > 0
+    inverse = inverse_of(kept)  # afresh, as dropping a duplicate costs the update its precision
+    weights, freedom = runtime.matmul(inverse, moments.cross), moments.count - kept.sum() - 1
+    residual = jnp.maximum(moments.target_variance - (weights * moments.cross).sum(axis=0), 1e-300)
+    errors = jnp.sqrt(jnp.outer(jnp.diag(inverse), residual / freedom))
+    return Pruning(kept, weights, jnp.where(kept[:, None], weights / errors, 0), freedom)
+
+
 @functools.cache
 def prune_kernel() -> Callable[[Any, Any], Pruning]:
-    def one_split(shared: tuple[Array, Array], moments: Moments) -> Pruning:
-        threshold, largest = shared
-
-        def inverse_of(kept: Array) -> Array:
-            both = kept[:, None] & kept[None]
-            matrix = jnp.where(both, moments.gram, 0) + jnp.diag(jnp.where(kept, _JITTER, 1))
-            return jnp.where(both, runtime.solve_positive(matrix, jnp.eye(len(kept))), 0)
-
-        def drop_one(inverse: Array) -> Array:
-            """The VIFs are the inverse's diagonal, and dropping a feature changes the inverse by rank one."""
-            factors = jnp.diag(inverse)
-            gone = jnp.where(largest, factors.argmax(), (factors > threshold).argmax())
-            stays = jnp.arange(len(factors)) != gone
-            return (inverse - jnp.outer(inverse[gone] / factors[gone], inverse[gone])) * jnp.outer(stays, stays)
-
-        start = inverse_of(jnp.isfinite(moments.scale))
-        kept = jnp.diag(jax.lax.while_loop(lambda inverse: jnp.diag(inverse).max() > threshold, drop_one, start)) > 0
-        inverse = inverse_of(kept)  # afresh, as dropping a duplicate costs the update its precision
-        weights, freedom = runtime.matmul(inverse, moments.cross), moments.count - kept.sum() - 1
-        residual = jnp.maximum(moments.target_variance - (weights * moments.cross).sum(axis=0), 1e-300)
-        errors = jnp.sqrt(jnp.outer(jnp.diag(inverse), residual / freedom))
-        return Pruning(kept, weights, jnp.where(kept[:, None], weights / errors, 0), freedom)
-
-    return compile_for_splits(one_split)
+    return compile_for_splits(lambda shared, moments: prune_split(shared[0], shared[1], moments))
