@@ -8,7 +8,10 @@ from cdms_jax import features
 from cdms_jax.evaluation import splits
 from cdms_jax.evaluation.dataset import Dataset
 from cdms_jax.evaluation.training import Outcome
-from cdms_jax.inference.predictor import Predictor, fit_novelty, prediction_table
+from cdms_jax.flags import Flag
+from cdms_jax.inference.likeness import fit_likeness
+from cdms_jax.inference.predictor import Predictor
+from cdms_jax.inference.rows import is_placed, prediction_rows
 from cdms_jax.models.base import Model
 from cdms_jax.table.record import Record
 
@@ -21,12 +24,12 @@ def predictor_of(dataset: Dataset, outcome: Outcome, model: Model, record: Recor
         targets=dataset.targets,
         params=outcome.fit.params,
         sigma_scale=outcome.sigma_scale,
-        novelty=fit_novelty(dataset.x, np.flatnonzero(splits.at(dataset, outcome.seen))),
+        likeness=fit_likeness(dataset, np.flatnonzero(splits.at(dataset, outcome.seen)), outcome.estimate),
         record=record,
     )
 
 
-def predictions_of(table: pd.DataFrame, dataset: Dataset, outcome: Outcome, predictor: Predictor) -> pd.DataFrame:
+def predictions_of(table: pd.DataFrame, dataset: Dataset, outcome: Outcome) -> pd.DataFrame:
     """Every row of the table. `split` says whether the fit behind a prediction had seen its position."""
 
     def in_every_row(values: np.ndarray, fill: object = np.nan) -> np.ndarray:
@@ -40,6 +43,6 @@ def predictions_of(table: pd.DataFrame, dataset: Dataset, outcome: Outcome, pred
     extra["split"] = in_every_row(np.array(["learning", "held_out"], object)[held.astype(int)], "left_out")
     labels = table[[name for name in table if not features.parse(name)]].copy()
     estimate = jax.tree.map(in_every_row, outcome.estimate)
-    return prediction_table(
-        labels.assign(**extra), dataset.targets, estimate, dataset.usable, dataset.marks.take(slice(None))
-    )
+    marks = dataset.marks.take(slice(None))
+    marks.add_if_clean(~is_placed(estimate), Flag.UNLIKE_TRAINING)
+    return prediction_rows(labels.assign(**extra), dataset.targets, estimate, marks.clean, marks)

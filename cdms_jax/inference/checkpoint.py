@@ -14,17 +14,27 @@ import jax
 import numpy as np
 
 from cdms_jax.errors import CdmsError, blame, require
-from cdms_jax.inference.predictor import Novelty, Predictor
+from cdms_jax.inference.likeness import Likeness, Novelty, Scale
+from cdms_jax.inference.predictor import Predictor
+from cdms_jax.inference.region import Region
+from cdms_jax.inference.surface import Surface
 from cdms_jax.io.paths import checksum
 from cdms_jax.models import build_model, model_settings
 from cdms_jax.table.record import Record
 
 FORMAT_VERSION = 2
 _DESCRIPTION, _ARRAYS = Path("model", "model.json"), Path("model", "arrays")
+_LIKENESS: dict[str, Any] = {
+    "novelty": Novelty,
+    "surface": Surface,
+    "surface_scale": Scale,
+    "region": Region,
+    "misfit_scale": Scale,
+}
 
 
 def save(folder: Path, predictor: Predictor, history: dict[str, np.ndarray]) -> None:
-    arrays = {"params": predictor.params, "sigma_scale": predictor.sigma_scale, "novelty": predictor.novelty._asdict()}
+    arrays = {"params": predictor.params, "sigma_scale": predictor.sigma_scale, **_likeness_arrays(predictor.likeness)}
     arrays |= {"history": history} if history else {}
     description = {
         "format_version": FORMAT_VERSION,
@@ -63,10 +73,20 @@ def load(folder: Path) -> tuple[Predictor, dict[str, np.ndarray]]:
             tuple(description["targets"]),
             arrays["params"],
             arrays["sigma_scale"],
-            Novelty(**arrays["novelty"]),
+            _likeness_from(arrays),
             _record_in(description),
         )
     return predictor, arrays.get("history", {})
+
+
+def _likeness_arrays(likeness: Likeness) -> dict[str, Any]:
+    parts = {name: part for name, part in likeness._asdict().items() if part is not None}
+    return {name: part._asdict() if name in _LIKENESS else np.asarray(part) for name, part in parts.items()}
+
+
+def _likeness_from(arrays: dict[str, Any]) -> Likeness:
+    parts = {name: kind(**arrays[name]) for name, kind in _LIKENESS.items() if name in arrays}
+    return Likeness(**parts, weakest_kev=arrays.get("weakest_kev"))
 
 
 def read_record(folder: Path) -> Record:

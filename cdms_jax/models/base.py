@@ -25,6 +25,9 @@ class Estimate(NamedTuple):
     position: Float[Array, "event target"]
     # The model's own idea of each event's error, up to a factor that left-out positions set.
     spread: Float[Array, "event target"] | None = None
+    energy: Float[Array, " event"] | None = None  # in keV
+    energy_spread: Float[Array, " event"] | None = None  # its standard error
+    misfit: Float[Array, " event"] | None = None  # the event's χ² against the model, over its degrees of freedom
 
 
 class Model(abc.ABC):
@@ -36,6 +39,10 @@ class Model(abc.ABC):
     def columns(self) -> tuple[str, ...] | None:
         """The inputs, for a model that names its own and ignores `features`."""
         return None
+
+    def optional(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        """The features that may be NaN. Where an event has too few left, `predict` gives NaN."""
+        return ()
 
     def for_prediction(self) -> "Model":
         """This model without the settings that only fitting uses, so that a sweep over them compiles once."""

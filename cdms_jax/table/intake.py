@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from cdms_jax.detector import reference_channel
+from cdms_jax.detector import is_random, is_test_signal, reference_channel
 from cdms_jax.errors import require
 from cdms_jax.flags import Flag
 from cdms_jax.table import derived, physics
@@ -28,6 +28,9 @@ def take_in(table: pd.DataFrame, reference: str | None = None, *, may_refuse: bo
     if may_refuse:
         physics.require_physical(table, placeholders)
     marks = Marks.of(table)
+    if pd.api.types.is_numeric_dtype(table.get("trigger_type")):
+        marks.add_if_clean(is_random(table["trigger_type"].to_numpy(float)), Flag.RANDOM_TRIGGER)
+        marks.add_if_clean(is_test_signal(table["trigger_type"].to_numpy(float)), Flag.TEST_SIGNAL)
     marks.add_if_clean(physics.impossible_times(table), Flag.IMPOSSIBLE_TIME)
     marks.add_if_clean(physics.out_of_order(table, placeholders), Flag.OUT_OF_ORDER)
     return Intake(table, channels, reference, marks)

@@ -17,10 +17,12 @@ from cdms_jax.inference import checkpoint
 from cdms_jax.inference.predictor import Predictor
 from cdms_jax.io.output import staged
 from cdms_jax.io.paths import PathLike, as_path
-from cdms_jax.models.base import Fit
+from cdms_jax.io.tables.read import tidy_frame
+from cdms_jax.models.base import Estimate, Fit
 from cdms_jax.models.exhibits import Exhibit
 from cdms_jax.models.own.loading import named_again
 from cdms_jax.table.files import read_table, write_table
+from cdms_jax.table.intake import take_in
 from cdms_jax.workflows import predict
 from cdms_jax.workflows.extract import extract_settings
 
@@ -62,6 +64,18 @@ class Run:
         """Positions for a table, an array of traces, or files of either. Traces are measured as in training."""
         settings = extract_settings(detector, channels, sample_rate_hz, pretrigger_samples, traces=reading)
         return predict.predict(self.predictor, data, settings)
+
+    def features(self, table: pd.DataFrame) -> np.ndarray:
+        """The array (event, feature) that `function` takes. `predictor.names` has the features' names."""
+        with blame("The table"):
+            return self.predictor.features_of(take_in(tidy_frame(table), self.predictor.reference))
+
+    def function(self, x: Any) -> Estimate:
+        """The prediction as a pure function of one event's features, or of many events', for jit, vmap and grad.
+
+        It gives `position` and its σ, `spread`. It aligns no clocks and checks nothing.
+        """
+        return self.predictor.function(x)
 
     def fiducial(self, radius_mm: float) -> pd.DataFrame:
         """For each cut near the radius, the shares of inner events kept and outer events leaking in."""

@@ -61,7 +61,7 @@ def train_on(scan: Scan, settings: TrainSettings, journal: Journal | None = None
         record = Record.of(scan.table)
     predictor = predictor_of(dataset, outcome, settings.model, record)
     metrics = metrics_of(dataset, outcome, simulated=record.simulated)
-    predictions = predictions_of(table, dataset, outcome, predictor)
+    predictions = predictions_of(table, dataset, outcome)
     stored = settings.to_mapping() | ({} if scan.reading == TableSettings() else {"table": vars(scan.reading)})
     return Run(predictor, outcome.fit.history, stored, metrics, provenance(scan.checksums), predictions)
 

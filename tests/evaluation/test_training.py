@@ -34,7 +34,12 @@ def test_held_out_labels_and_features_change_no_fitted_parameter(table, model):
         for one, positions in ((table, HELD_OUT_MM), (changed, (30, -80, -5)))
     )
     fitted = [
-        (run.predictor.params, run.predictor.sigma_scale, run.predictor.novelty, run.metrics["inner_rmse_mm"])
+        (
+            run.predictor.params,
+            run.predictor.sigma_scale,
+            run.predictor.likeness._replace(region=None),
+            run.metrics["inner_rmse_mm"],
+        )
         for run in (first, second)
     ]
     jax.tree.map(np.testing.assert_array_equal, *fitted)

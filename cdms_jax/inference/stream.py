@@ -1,0 +1,120 @@
+"""Predictions for one input, in two passes: the first judges it as a whole, and the second gives its rows."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cdms_jax import features, runtime
+from cdms_jax.errors import require
+from cdms_jax.flags import Flag
+from cdms_jax.inference.checks import Checks
+from cdms_jax.inference.predictor import Predictor
+from cdms_jax.inference.rows import is_placed, prediction_rows
+from cdms_jax.inference.sample import RunSamples, run_names
+from cdms_jax.models.base import Estimate
+from cdms_jax.selection import stored
+from cdms_jax.table.intake import Intake, take_in
+from cdms_jax.table.record import Record, stamp_columns
+
+_BYTES_TO_KEEP = 2**28  # a larger input is read a second time
+_AGAIN = "Extract its traces again with --calibration RUN_DIR, or give the traces themselves."
+
+_log = logging.getLogger(__name__)
+
+
+class _Batch(NamedTuple):
+    intake: Intake
+    x: np.ndarray
+    estimate: Estimate
+
+
+class Stream:
+    """`read` gives the input's tidy pieces, afresh each time. `stored` is the record that came with them."""
+
+    def __init__(
+        self, predictor: Predictor, name: str, read: Callable[[], Iterable[pd.DataFrame]], stored: Record
+    ) -> None:
+        self._predictor = predictor
+        self._checks = Checks(predictor)
+        self._name = name
+        self._read = read
+        self._stored = stored
+        self.reasons = Counter[str]()  # how many rows have each flag, so far
+
+    def __iter__(self) -> Iterator[pd.DataFrame]:
+        samples = RunSamples()
+        kept: list[pd.DataFrame] | None = []
+        size = 0
+        for table in self._pieces():
+            samples.add(table)
+            size += 8 * table.size
+            kept = [*kept, table] if kept is not None and (not kept or size < _BYTES_TO_KEEP) else None
+        faults = {run: fault for run, sample in samples.samples.items() if (fault := self._fault_in(sample, run))}
+        sound = samples.samples.keys() - faults.keys()
+        for table in self._pieces() if kept is None else kept:
+            runs = run_names(table)
+            unlike = ~runs.isin(sound) if None in faults else runs.isin(faults)
+            yield self._rows(table, unlike.to_numpy())
+
+    def _pieces(self) -> Iterator[pd.DataFrame]:
+        selection = self._predictor.record.selection
+        for number, table in enumerate(self._read()):
+            if number == 0:
+                take_in(table.iloc[:: 1 + len(table) // 10_000], self._predictor.reference)
+            table = self._comparable(table)
+            yield stored.with_gains(table, dict(selection)) if selection else table
+
+    def _comparable(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Without amplitudes that came from other templates than the model's, if it can do without them."""
+        ours = self._predictor.record
+        theirs = Record.of(table) if stamp_columns(table) else self._stored
+        require(
+            not ours.setup or not theirs.setup or ours.setup.gives_the_times_of(theirs.setup),
+            f"was extracted with another low-pass filter than the model's data. {_AGAIN}",
+        )
+        if theirs.templates in (None, ours.templates):
+            return table
+        require(
+            not features.uses_calibration(self._predictor.required)
+            and not all(features.uses_calibration([name]) for name in self._predictor.names),
+            f"its amplitudes come from other templates than the model's. {_AGAIN}",
+        )
+        if features.uses_calibration(self._predictor.names):
+            _log.warning("%s: has other templates than the model, so only its times are used. %s", self._name, _AGAIN)
+        return table.drop(columns=[name for name in table if features.uses_calibration([name])])
+
+    def _batch(self, table: pd.DataFrame) -> _Batch:
+        predictor = self._predictor
+        intake = take_in(table, predictor.reference, may_refuse=False)
+        x = predictor.features_of(intake)
+        estimate = predictor.estimate(x)
+        missing = ~np.isfinite(x)
+        lacking = missing[:, np.isin(predictor.names, predictor.required)].any(axis=1)
+        intake.marks.add_if_clean(lacking | (missing.any(axis=1) & ~is_placed(estimate)), Flag.MISSING_VALUE)
+        return _Batch(intake, x, estimate)
+
+    def _fault_in(self, sample: pd.DataFrame, run: Hashable) -> str | None:
+        intake, x, estimate = self._batch(sample)
+        usable = intake.marks.clean
+        fault = self._checks.fault(x[usable], runtime.take(estimate, usable))
+        if fault:
+            where = f"{self._name} ({run})" if run else self._name
+            _log.warning("%s: does not fit the training data, and every row is flagged: %s.", where, fault)
+        return fault
+
+    def _rows(self, table: pd.DataFrame, unlike: np.ndarray) -> pd.DataFrame:
+        intake, x, estimate = self._batch(table)
+        marks = intake.marks
+        marks.add_if_clean(~is_placed(estimate), Flag.UNLIKE_TRAINING)
+        placed = marks.clean
+        self._checks.mark(x, estimate, marks)
+        selection = self._predictor.record.selection
+        for name, failed in (stored.failures(intake.table, dict(selection)) if selection else {}).items():
+            marks.add(failed, Flag.CUT, name)
+        marks.add(unlike, Flag.RUN_UNLIKE_TRAINING)
+        self.reasons += marks.counts()
+        return prediction_rows(intake.table, self._predictor.targets, estimate, placed, marks)

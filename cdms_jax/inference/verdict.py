@@ -1,0 +1,109 @@
+"""Whether an input, as a whole, is like the training data.
+
+One event can seldom show that two channels are exchanged, or that it lies off the line that was scanned. Many can.
+All limits are multiples of the training events' median squared distance. In brackets is the worst sound input seen:
+each real run left out in turn, or the paper's three held-out runs given as one.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from cdms_jax import features
+from cdms_jax.features import CROSSINGS, TIME_ZERO
+from cdms_jax.inference.likeness import Scale
+
+FEWEST_EVENTS = 5
+_MOST_DISTANCE = 9.0  # (5.3)
+_MOST_SCATTER = 4.0  # round the events' common offset (2.4)
+_MOST_MISFIT = 4.0
+_SUSPECT = 2.0  # from here on, exchanges of channels are tried
+_EXCHANGE_GAIN = 0.55  # an exchange that leaves less than this share of the distance shows wrong wiring (0.8)
+_ALIKE = 1.3  # exchanges within this factor of the best are named with it
+_EVENTS_TO_EXCHANGE = 100
+
+Residuals = Callable[[Float[np.ndarray, "event quantity"]], Float[np.ndarray, "event axis"]]
+
+
+class Judge(NamedTuple):
+    names: tuple[str, ...]
+    reference: str | None
+    residuals: Residuals  # scaled so that the training events' median squared length is 1
+    coordinates: int  # that the model predicts
+
+
+def fault_in_features(judge: Judge, values: Float[np.ndarray, "event quantity"]) -> str | None:
+    """What is wrong with a sample of an input's events, or None."""
+    if len(values) < FEWEST_EVENTS:
+        return None
+    residuals = judge.residuals(values)
+    distance = _typical(residuals)
+    scatter = _typical(residuals - np.median(residuals, axis=0))
+    if distance > _SUSPECT and (pairs := _exchanges(judge, values[:_EVENTS_TO_EXCHANGE])):
+        named = ", or else ".join(f"{one} and {other}" for one, other in pairs)
+        return (
+            f"it would if channels {named} were exchanged. "
+            "Check the wiring (detector.channels and detector.inputs), or the table's header"
+        )
+    if scatter > _MOST_SCATTER:
+        where = "off the line that was scanned" if judge.coordinates == 1 else "where the scan did not go"
+        return (
+            f"its events scatter {np.sqrt(scatter):.1f} times as widely. They may lie {where}, be weaker or noisier, "
+            "or have several channels misnamed"
+        )
+    if distance > _MOST_DISTANCE:
+        return (
+            f"its events lie {np.sqrt(distance):.1f} times as far off, all in the same way. The filter, "
+            "the sample rate, the wiring or the detector's working point may differ, "
+            "or the source lie where the scan did not go"
+        )
+    return None
+
+
+def fault_in_misfits(misfits: Float[np.ndarray, " event"], scale: Scale) -> str | None:
+    """By the model's own χ², which allows for each event's noise."""
+    usual = max(float(scale.usual), 1.0)
+    if len(misfits) < FEWEST_EVENTS or (size := _low_median(misfits) / usual) <= _MOST_MISFIT:
+        return None
+    return (
+        f"its pulses fit the model {size:.1f} times as badly. Channels may be misnamed, the noise or the detector's "
+        "working point may differ, or the events lie where the scan did not go"
+    )
+
+
+def _typical(residuals: np.ndarray) -> float:
+    return _low_median((residuals**2).sum(axis=1))
+
+
+def _low_median(values: np.ndarray) -> float:
+    """Lower for fewer events, so that a little background among them seldom decides."""
+    return float(np.quantile(values, 0.5 - 0.8 / np.sqrt(len(values))))
+
+
+def _exchanges(judge: Judge, values: np.ndarray) -> list[tuple[str, str]]:
+    """The pairs of channels whose exchange makes the events fit. On a symmetric detector, a mirror image does too."""
+    trials = dict(_exchanged(judge, values))
+    if not trials:
+        return []
+    residuals = judge.residuals(np.concatenate([values, *trials.values()]))
+    before, *after = map(_typical, np.split(residuals, 1 + len(trials)))
+    limit = min(_EXCHANGE_GAIN * before, _MOST_DISTANCE / 2, _ALIKE * min(after))
+    return [pair for distance, pair in sorted(zip(after, trials, strict=True)) if distance < limit]
+
+
+def _exchanged(judge: Judge, values: np.ndarray) -> Iterator[tuple[tuple[str, str], np.ndarray]]:
+    parsed = [features.parse(name) or ("", name) for name in judge.names]
+    known = dict(zip(parsed, values.T, strict=True))
+    zeros = {(judge.reference or "", quantity): np.zeros(len(values)) for quantity in (TIME_ZERO, "start")}
+    starts = {channel: one for (channel, quantity), one in (zeros | known).items() if quantity in (TIME_ZERO, "start")}
+    known = zeros | known
+    for one, other in itertools.combinations(features.channels_of(judge.names), 2):
+        partner = {one: other, other: one}
+        sources = [(partner.get(channel, channel), quantity) for channel, quantity in parsed]
+        zero = starts.get(partner.get(judge.reference or "", judge.reference or ""))
+        if zero is not None and all(source in known for source in sources):
+            columns = [known[source] - zero * (source[1] in (*CROSSINGS, "start")) for source in sources]
+            yield (one, other), np.stack(columns, axis=1)
