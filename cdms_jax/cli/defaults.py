@@ -50,7 +50,7 @@ def defaults_of(command: str) -> dict[str, Any]:
 
         return plain(SimulateSettings())
     if command == "select":
-        from cdms_jax.selection.cuts import SelectSettings
+        from cdms_jax.selection.settings import SelectSettings
 
         return plain(SelectSettings()) | table
     if command == "train":

@@ -60,7 +60,8 @@ def extract(arguments: Namespace) -> None:
 
 
 def select(arguments: Namespace) -> None:
-    from cdms_jax.selection.cuts import SelectSettings, cut_flow
+    from cdms_jax.selection.cuts import cut_flow
+    from cdms_jax.selection.settings import SelectSettings
     from cdms_jax.workflows.select import select_to_file
 
     values = overrides.compose(arguments.overrides)

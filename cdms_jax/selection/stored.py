@@ -1,57 +1,112 @@
-"""The quantities that the cuts look at, and a saved selection applied to events of unknown position."""
+"""What a table keeps of its selection, and what prediction does with that."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cdms_jax.features import column, feature_names
-from cdms_jax.selection.gain import Gains
-from cdms_jax.table import derived
+from cdms_jax.errors import CdmsError
+from cdms_jax.features import TARGETS, column
+from cdms_jax.selection.cuts import Bounds, Quantities
+from cdms_jax.selection.gain import GainCurve, corrected
+from cdms_jax.selection.order import is_interaction, numbers
+from cdms_jax.selection.settings import SelectSettings
+from cdms_jax.settings import build, plain
+from cdms_jax.table.record import Record
+
+_EARLIEST_DATE_S = 1e8  # smaller times count from some file's start, and name no moment
+_ELSEWHERE = 1.5  # how much wider the integral's range is over the whole crystal than over a scan
 
 
-def summed(table: pd.DataFrame, channels: tuple[str, ...], quantity: str) -> np.ndarray | None:
-    names = [column(channel, quantity) for channel in channels]
-    return table[names].to_numpy().sum(axis=1) if set(names) <= set(table) else None
+@dataclass(frozen=True, eq=False)
+class StoredSelection:
+    settings: SelectSettings
+    channels: tuple[str, ...]
+    reference: str
+    curves: tuple[GainCurve, ...]
+    bounds: Mapping[str, Bounds]  # what any source position allowed, under the cuts' names
+    # The summed amplitude of a source event. Without it, as in format 1, the bounds hold for events of any size.
+    line_amplitude: float | None = None
+    gains_need_labels: bool = False
+
+    @classmethod
+    def of(cls, record: Record) -> "StoredSelection | None":
+        if not (stored := record.selection):
+            return None
+        try:
+            # Format 1 has one curve, under `gains`.
+            curves = stored.get("curves") or ([stored["gains"]] if stored.get("gains") else [])
+            return cls(
+                settings=build(SelectSettings, stored["settings"]),
+                channels=tuple(stored["channels"]),
+                reference=stored["reference"],
+                curves=tuple(GainCurve.from_stored(curve) for curve in curves),
+                bounds={name: Bounds(*np.array(pair, float)) for name, pair in stored["bounds"].items()},
+                line_amplitude=stored.get("line_amplitude"),
+                gains_need_labels=bool(stored.get("gains_need_labels")),
+            )
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            raise CdmsError("the selection in its record is damaged.") from error
+
+    def to_stored(self) -> dict[str, Any]:
+        return vars(self) | {
+            "settings": plain(self.settings),
+            "channels": list(self.channels),
+            "curves": [curve.to_stored() for curve in self.curves],
+            "bounds": {name: np.array(bounds).tolist() for name, bounds in self.bounds.items()},
+        }
+
+    def for_any_event(self) -> "StoredSelection":
+        """Without what holds only for the source's events: their energies, their places, and their clock."""
+        energy = self.bounds.get("energy")
+        line_amplitude = float(energy.low[0]) if energy else self.line_amplitude
+        return replace(
+            self,
+            bounds={name: self.bounds[name] for name in self.bounds.keys() & {"integral"} if line_amplitude},
+            line_amplitude=line_amplitude,
+            gains_need_labels=any(curve.time[0] < _EARLIEST_DATE_S for curve in self.curves),
+        )
+
+    def with_gains(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Events taken while the gain was followed are corrected, unless they are already."""
+        time = numbers(table, "time") if self.curves else None
+        is_other_run = self.gains_need_labels and table.columns.intersection(TARGETS).empty
+        if time is None or is_other_run or column(self.channels[0], "gain") in table:
+            return table
+        gains = np.ones((len(table), len(self.channels)))
+        interactions = is_interaction(table)
+        for curve in self.curves:
+            rows = curve.covers(time) & interactions
+            gains[rows] = curve.at(time[rows])
+        return corrected(table, self.channels, gains)
+
+    def failures(self, table: pd.DataFrame) -> dict[str, np.ndarray]:
+        """For each cut, the rows outside its bounds."""
+        if not self.bounds:
+            return {}
+        quantities = Quantities.of(table, self.channels, self.reference)
+        margin = np.zeros((len(table), 1))
+        if self.line_amplitude and quantities.energy is not None:
+            # Noise spreads a ratio of amplitudes in inverse proportion to the pulse.
+            weakness = self.line_amplitude / np.where(quantities.energy > 0, quantities.energy, np.nan)
+            margin = (_ELSEWHERE * np.maximum(weakness, 1) - 1) / 2
+        found = quantities.present()
+        return {name: _outside(found[name], bounds, margin) for name, bounds in self.bounds.items() if name in found}
 
 
-def quantities(table: pd.DataFrame, channels: tuple[str, ...], reference: str) -> dict[str, np.ndarray]:
-    """For each cut that needs no position and whose columns are there, its values (event, quantity)."""
-    total, integral = summed(table, channels, "amp"), summed(table, channels, "integral")
-    names = feature_names("reduced", channels, reference)
-    found = {}
-    if total is not None and integral is not None:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            found["integral"] = (integral / total)[:, None]
-    if len(derived.available(table, names, reference)) == len(names):
-        found["timing"] = derived.matrix(table, names, reference)
-    return found | ({} if total is None else {"energy": total[:, None]})
-
-
-def corrected(table: pd.DataFrame, channels: tuple[str, ...], gains: np.ndarray) -> pd.DataFrame:
-    """Amplitudes over the gains (event, channel), which are kept as columns. Any earlier correction is undone."""
-    changes: dict[str, Any] = {}
-    for channel, gain in zip(channels, gains.T, strict=True):
-        earlier = table.get(column(channel, "gain"), 1.0)
-        for name in (column(channel, "amp"), column(channel, "integral")):
-            changes |= {name: table[name] * earlier / gain} if name in table else {}
-        changes[column(channel, "gain")] = gain
-    return table.assign(**changes)
+def _outside(values: np.ndarray, bounds: Bounds, margin: np.ndarray) -> np.ndarray:
+    """`margin` is a share of the range between the bounds."""
+    beyond = np.maximum(bounds.low - values, values - bounds.high)
+    return (beyond > margin * (bounds.high - bounds.low)).any(axis=1)
 
 
 def with_gains(table: pd.DataFrame, selection: dict[str, Any]) -> pd.DataFrame:
-    channels = tuple(selection["channels"])
-    if (
-        not selection.get("gains")
-        or column(channels[0], "gain") in table
-        or not pd.api.types.is_numeric_dtype(table.get("time"))
-    ):
-        return table
-    return corrected(table, channels, Gains(*map(np.array, selection["gains"])).at(table["time"].to_numpy(float)))
+    stored = StoredSelection.of(Record(selection=selection))
+    return stored.with_gains(table) if stored else table
 
 
 def failures(table: pd.DataFrame, selection: dict[str, Any]) -> dict[str, np.ndarray]:
-    """The rows outside what any source position allowed."""
-    found = quantities(table, tuple(selection["channels"]), selection["reference"])
-    bounds = {name: np.array(pair) for name, pair in selection["bounds"].items() if name in found}
-    return {name: ((found[name] < low) | (found[name] > high)).any(axis=1) for name, (low, high) in bounds.items()}
+    stored = StoredSelection.of(Record(selection=selection))
+    return stored.failures(table) if stored else {}

@@ -14,7 +14,7 @@ from cdms_jax.report.page import Page
 from cdms_jax.report.pulses import add_event
 from cdms_jax.report.run import add_positions, what_it_saw
 from cdms_jax.report.selection import add_selection
-from cdms_jax.selection.cuts import SelectSettings
+from cdms_jax.selection.settings import SelectSettings
 from cdms_jax.table.files import write_table
 from cdms_jax.workflows.extract import calibration_of, extract
 from cdms_jax.workflows.run import load
@@ -62,7 +62,7 @@ def demo(folder: Path, *, overwrite: bool = False) -> pd.DataFrame:
         with open_source(draft / MARKER, ExtractSettings()) as source:
             for event in previews(source, calibration_of(selection.table), examples):
                 add_event(page, event)
-        add_selection(page, selection, SelectSettings())
+        add_selection(page, selection)
         page.heading("Positions")
         page.text("RMSE in mm. The figures below are those of the default model, blend.")
         page.table(errors)

@@ -47,15 +47,14 @@ def test_selecting_twice_changes_nothing(faulty):
     assert again["cuts"].equals(selected["cuts"])
 
 
-def test_training_leaves_marked_rows_out_and_prediction_skips_the_cut_that_needs_the_position(faulty, caplog):
+def test_training_leaves_marked_rows_out_and_prediction_skips_the_cuts_that_need_a_source(faulty, caplog):
     _, _, selected, path = faulty
     run = cdms.train(selected, model="ridge", features="full")
     marked = (selected["flags"] + selected["cuts"]) != ""
     assert run.metrics["events"] == (~marked).sum()
     assert f"{marked.sum()} of {len(selected)} rows are left out" in caplog.text
     predicted = run.predict(path)
-    assert predicted["flags"].str.contains("cut:energy").any()
-    assert not predicted["flags"].str.contains("share").any()
+    assert not predicted["flags"].str.contains("share|cut:energy|cut:timing").any()
     assert predicted["y_pred"].isna().equals(selected["flags"] != "")
     assert not predicted["flags"][~marked].str.contains("cut").any()
     np.testing.assert_allclose(predicted["y_pred"][~marked], run.predictions["y_pred"][~marked], atol=1e-6)

@@ -1,0 +1,81 @@
+"""The order in which each run's events were taken, whatever the order of the table's rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float, Int
+
+from cdms_jax.flags import Flag
+from cdms_jax.table.marks import Marks
+from cdms_jax.table.runs import find_runs
+
+COUNTERS = ("event_number", "event", "Row")
+_NO_INTERACTION = {str(flag.name).lower() for flag in (Flag.RANDOM_TRIGGER, Flag.TEST_SIGNAL)}
+_DISTINCT_SHARE = 0.9  # with more repeats, a counter began again somewhere, and gives no order
+
+
+class Ordered(NamedTuple):
+    """One run's rows, in the order in which they were taken."""
+
+    rows: Int[np.ndarray, " event"]
+    by: str | None  # the column that gives the order; None if there is none
+
+
+def is_interaction(table: pd.DataFrame) -> Bool[np.ndarray, " row"]:
+    """False for random triggers and test signals."""
+    marks = Marks.of(table)
+    return np.array([not set(text.split("|")) & _NO_INTERACTION for text in marks.texts])[marks.given]
+
+
+def runs_of(table: pd.DataFrame) -> list[Int[np.ndarray, " event"]]:
+    """The rows of each run. Random triggers, test signals and a scan's rows without a position are in none."""
+    runs = np.where(is_interaction(table), find_runs(table), -1)
+    order = np.argsort(runs, kind="stable")
+    groups = np.split(order, 1 + np.flatnonzero(np.diff(runs[order])))
+    return [rows for rows in groups if len(rows) and runs[rows[0]] >= 0]
+
+
+def ordered_runs(table: pd.DataFrame) -> list[Ordered]:
+    time = numbers(table, "time")
+    counters = {name: values for name in COUNTERS if (values := numbers(table, name)) is not None}
+    return [_by_time(rows, time, counters) for rows in runs_of(table)]
+
+
+def numbers(table: pd.DataFrame, name: str) -> Float[np.ndarray, " row"] | None:
+    """A counter, or `time` in seconds; NaN where a row has no number. None if no row has one."""
+    if name not in table:
+        return None
+    values = table[name]
+    if not pd.api.types.is_numeric_dtype(values):
+        values = _seconds(values) if name == "time" else pd.to_numeric(values, errors="coerce")
+    found = values.to_numpy(float, na_value=np.nan)
+    return found if np.isfinite(found).any() else None
+
+
+def _seconds(dates: pd.Series) -> pd.Series:
+    moments = pd.to_datetime(dates, errors="coerce", utc=True, format="ISO8601")
+    return (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
+
+
+def _by_time(rows: np.ndarray, time: np.ndarray | None, counters: dict[str, np.ndarray]) -> Ordered:
+    counted = _by_counter(rows, counters)
+    if time is None:
+        return counted
+    times = time[counted.rows]
+    known = np.isfinite(times)
+    if known.mean() < 0.5 or np.ptp(times[known]) == 0:
+        return counted
+    # An event without a timestamp stays beside its neighbours, and the counter breaks ties.
+    times = np.interp(np.arange(len(rows)), np.flatnonzero(known), times[known])
+    return Ordered(counted.rows[np.argsort(times, kind="stable")], "time")
+
+
+def _by_counter(rows: np.ndarray, counters: dict[str, np.ndarray]) -> Ordered:
+    fallback = rows
+    for name, counter in counters.items():
+        ordered = rows[np.argsort(counter[rows], kind="stable")]
+        if 1 + (np.diff(counter[ordered]) > 0).sum() >= _DISTINCT_SHARE * len(rows):
+            return Ordered(ordered, name)
+        fallback = ordered
+    return Ordered(fallback, None)

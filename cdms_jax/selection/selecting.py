@@ -1,0 +1,100 @@
+"""A whole selection: align the clocks, correct the gain, find the energy scale, and make the cuts."""
+
+import itertools
+import logging
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cdms_jax.errors import listed, require
+from cdms_jax.features import TARGETS
+from cdms_jax.selection import cuts
+from cdms_jax.selection.clock_log import ClockLog, name_of
+from cdms_jax.selection.clocks import Alignment
+from cdms_jax.selection.cuts import Cut, Quantities
+from cdms_jax.selection.drift import Drift
+from cdms_jax.selection.settings import ENERGY_WINDOW, SelectSettings
+from cdms_jax.selection.source_runs import SourceRuns
+from cdms_jax.selection.steadying import with_steady_gains
+from cdms_jax.selection.stored import StoredSelection
+
+_log = logging.getLogger(__name__)
+
+
+class Selection(NamedTuple):
+    table: pd.DataFrame  # every row, with `cuts`, and `energy` in keV where the lines were found
+    cuts: dict[str, Cut]
+    clocks: ClockLog | None
+    drift: Drift | None
+    stored: StoredSelection
+    notes: list[str]
+
+
+def select_events(table: pd.DataFrame, settings: SelectSettings) -> Selection:
+    """`table` is tidy."""
+    scan = SourceRuns.of(table, settings)
+    clocks = None
+    if settings.align_clocks and (alignment := Alignment.of(table)):
+        table = alignment.table()
+        clocks = ClockLog.of(alignment)
+        _log.info(clocks.summary())
+    table, found_drift = with_steady_gains(table, scan)
+    quantities = scan.quantities(table)
+    require(quantities.present(), "has neither the amplitudes nor the times that the cuts need.")
+    if table.columns.intersection(TARGETS).empty:
+        quantities = quantities._replace(share=None)
+    total = np.full(len(table), np.nan) if quantities.energy is None else quantities.energy[:, 0]
+    scales = scan.scales(total, settings.energy_window or ENERGY_WINDOW)
+    made = _cuts(quantities, total, scales, scan)
+    notes = _notes(table, scan, quantities, scales, found_drift)
+    for note in notes:
+        _log.warning(note)
+    energy = {"energy": total / scales} if np.isfinite(scales).any() else {}
+    table = table.assign(**energy, cuts=cuts.as_text(made, len(table)))
+    return Selection(table, made, clocks, found_drift, _to_store(scan, made, total, found_drift), notes)
+
+
+def _cuts(quantities: Quantities, total: np.ndarray, scales: np.ndarray, scan: SourceRuns) -> dict[str, Cut]:
+    limits = scan.settings.limits
+    window = limits.get("energy", ENERGY_WINDOW)
+    outside = scan.from_lines(total / scales) > window
+    judges = {"integral": cuts.unusual, "timing": cuts.unusual, "share": cuts.low_share}
+    made = {
+        name: judges[name](values, scan.runs, ~outside, limits[name])
+        for name, values in quantities.present().items()
+        if name in judges and name in limits
+    }
+    if "energy" in limits and np.isfinite(scales).any():
+        made["energy"] = Cut(total / scales, outside)
+    return made
+
+
+def _notes(
+    table: pd.DataFrame, scan: SourceRuns, quantities: Quantities, scales: np.ndarray, found: Drift | None
+) -> list[str]:
+    notes = []
+    if quantities.energy is not None:
+        if scan.settings.correct_gain and found is None:
+            notes.append("The gain is not corrected: that needs a column time that varies within a run, and the lines.")
+        if blind := [rows for rows in scan.runs if np.isnan(scales[rows[0]])]:
+            where = listed(name_of(table, rows) for rows in blind)
+            notes.append(f"The lines were not found in the runs {where}, so no energy cut is made there.")
+    if lacking := [name for name in scan.settings.limits if name not in quantities.present()]:
+        notes.append(f"The table lacks the columns for the cut on {listed(lacking)}, which is not made.")
+    return notes
+
+
+def _to_store(scan: SourceRuns, made: dict[str, Cut], total: np.ndarray, found: Drift | None) -> StoredSelection:
+    curves = sorted(found.curves if found else (), key=lambda curve: curve.time[0])
+    overlap = any(later.time[0] < earlier.time[-1] for earlier, later in itertools.pairwise(curves))
+    kept = np.isfinite(total) & ~np.any([cut.failed for cut in made.values()], axis=0)
+    stored = StoredSelection(
+        settings=scan.settings,
+        channels=scan.channels,
+        reference=scan.reference,
+        curves=() if overlap else tuple(curves),  # a time alone would not say which holds
+        bounds={name: cut.widest for name, cut in made.items() if cut.widest},
+        line_amplitude=float(np.median(total[kept])) if kept.any() else None,
+    )
+    return stored.for_any_event()

@@ -1,0 +1,43 @@
+"""A table's runs, as each step of a selection sees them."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from cdms_jax.errors import require
+from cdms_jax.selection import lines
+from cdms_jax.selection.cuts import Quantities
+from cdms_jax.selection.order import runs_of
+from cdms_jax.selection.settings import SelectSettings
+from cdms_jax.table.intake import take_in
+
+
+class SourceRuns(NamedTuple):
+    channels: tuple[str, ...]
+    reference: str
+    runs: list[np.ndarray]  # the rows of each, without those that have a flag
+    members: list[np.ndarray]  # all rows of the same runs, but for random triggers and test signals
+    settings: SelectSettings
+
+    @classmethod
+    def of(cls, table: pd.DataFrame, settings: SelectSettings) -> "SourceRuns":
+        intake = take_in(table)
+        require(intake.channels, "has no pulse columns such as PCr20.")
+        clean = intake.marks.clean
+        members = [rows for rows in runs_of(table) if clean[rows].any()]
+        return cls(intake.channels, str(intake.reference), [rows[clean[rows]] for rows in members], members, settings)
+
+    def quantities(self, table: pd.DataFrame) -> Quantities:
+        return Quantities.of(table, self.channels, self.reference)
+
+    def scales(self, total: Float[np.ndarray, " row"], window: float) -> Float[np.ndarray, " row"]:
+        """The summed amplitude for each keV in the row's run; NaN where the lines are not found."""
+        scales = np.full(len(total), np.nan)
+        for rows in self.runs:
+            scales[rows] = lines.find_scale(total[rows], self.settings.lines_kev, window)
+        return scales
+
+    def from_lines(self, energy: Float[np.ndarray, " row"]) -> Float[np.ndarray, " row"]:
+        return np.abs(lines.offset_from_lines(energy, self.settings.lines_kev))
