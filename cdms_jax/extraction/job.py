@@ -129,11 +129,13 @@ def plan(
             first.name,
             listed(first.channels, 16),
         )
+    stored = like.calibration if like and calibration else None  # as it is, so that its digest stays
     if settings.amplitudes and not calibration:
         calibration = calibration_from(wired, settings)
+        stored = calibration.to_record()
     record = Record(
         replace(first, wiring=wirings[0]).setup(),
-        calibration.to_record() if calibration else None,
+        stored,
         simulated=any(source.traces.simulated for source in sources),
     )
     return Extraction(wired, settings, expected, calibration, record)
