@@ -1,2 +1,2 @@
-# The default: forward models and kernel ridge regressions, weighted on left-out positions.
+# The default: forward models and least squares, weighted on left-out positions.
 kind: blend

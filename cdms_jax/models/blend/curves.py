@@ -1,87 +1,94 @@
-"""Smooth curves through the runs' means: Gaussian processes with a free constant, for a grid of smoothness."""
+"""A smooth curve through the runs' mean features, and how a new run's events scatter about it."""
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
-from cdms_jax.runtime import eigh, einsum, matmul
-
-# Lengths are in units of half the scan's extent. The first four kernels are Matérn 5/2. The last
-# is a straight line plus Matérn 3/2, and so goes on straight beyond the scan.
-_LENGTHS = np.array([0.7, 1.4, 2.8, 5.6, 2.4])
-_LINE = np.array([0, 0, 0, 0, 10.0])
-_RATIOS = 10.0 ** np.arange(-2, 5.1, 0.5)  # the curve's variance over the runs' scatter round it
-
-# Log priors (kernel, ratio). With the first, each direction's marginal likelihood weighs the choices.
-ADAPTIVE = np.where(_LINE[:, None] > 0, -np.inf, 0 * _RATIOS)
-STIFF = np.where((_LINE[:, None] > 0) & np.isclose(_RATIOS, 10**1.5), 0, -np.inf)
+from cdms_jax.runtime import einsum, matmul, solve_positive
 
 
-class Smoother(NamedTuple):
-    """In the eigenvectors of each centred kernel matrix, where every ratio costs a division."""
+class Smoothness(NamedTuple):
+    """Of a Gaussian process that is a straight line plus a squared exponential, in units of half the scan."""
 
-    vectors: Float[Array, "kernel run mode"]
-    gain: Float[Array, "kernel ratio mode"]  # the share of each mode that counts as scatter
-    reach: Float[Array, "kernel point mode"]  # each point's covariance with each mode
-    variance: Float[Array, "kernel ratio point"]  # of the curve, in units of the scatter
-    runs: Float[Array, ""]
+    length: Float[Array, "..."]
+    nugget: Float[Array, "..."]  # the variance of the runs' offsets over the curve's
 
 
-def smoother(
-    positions: Float[Array, "run target"], present: Float[Array, " run"], points: Float[Array, "point target"]
-) -> Smoother:
-    mean = present / present.sum()
-    centring = jnp.diag(present) - jnp.outer(present, mean)
-    among, across = _kernels(positions, positions), _kernels(points, positions)
-    values, vectors = jax.vmap(eigh)(einsum("ij,kjl,lm->kim", centring, among, centring))
-    gain = 1 / (1 + _RATIOS[None, :, None] * jnp.maximum(values, 0)[:, None])
-    pull = einsum("kij,j->ki", among, mean)
-    reach = einsum("kpi,ij,kjm->kpm", across - pull[:, None], centring, vectors)
-    prior = (
-        1
-        + _LINE[:, None] * (points**2).sum(axis=1)[None]
-        - 2 * einsum("kpi,i->kp", across, mean)
-        + einsum("ki,i->k", pull, mean)[:, None]
-    )
-    ratio = _RATIOS[None, :, None]
-    variance = ratio * prior[:, None] - ratio**2 * einsum("kpm,krm->krp", reach**2, gain) + 1 / present.sum()
-    return Smoother(vectors, gain, reach, jnp.maximum(variance, 0), present.sum())
+class Pooling(NamedTuple):
+    """A dozen runs show few of the offsets that a new one may have. Their covariance is a sum of three guesses."""
+
+    as_seen: Float[Array, "..."]  # the offsets that were seen
+    by_channel: Float[Array, "..."]  # the same, with the channels independent
+    like_events: Float[Array, "..."]  # the events' scatter, scaled to the offsets' size
 
 
-class Curves(NamedTuple):
-    mean: Float[Array, "point axis"]
-    variance: Float[Array, "point axis"]
-    offsets: Float[Array, "run axis"]  # of each run from the curve, scaled to the size of a new run's
+class Curve(NamedTuple):
+    smoothness: Smoothness
+    positions: Float[Array, "slot target"]
+    present: Float[Array, " slot"]
+    centre: Float[Array, " feature"]
+    inverse: Float[Array, "slot slot"]  # of the kernel matrix with its nugget
+    weights: Float[Array, "slot feature"]
+
+    def at(
+        self, points: Float[Array, "point target"]
+    ) -> tuple[Float[Array, "point feature"], Float[Array, "point target feature"]]:
+        """The curve, and its slope."""
+        kernel, slope = _kernel(points, self.positions, self.smoothness.length)
+        return self.centre[None] + matmul(kernel, self.weights), einsum("pst,sf->ptf", slope, self.weights)
+
+    def offsets(self) -> Float[Array, "feature feature"]:
+        """The mean square of each run's offset from the curve through the others."""
+        offsets = self.weights / jnp.diag(self.inverse)[:, None]
+        return matmul(offsets.T, offsets) / _count(self.present)
+
+    def doubt(self, points: Float[Array, "point target"]) -> Float[Array, " point"]:
+        """The variance of a new run's offset at these points, over its mean at runs that are left out."""
+        kernel = _kernel(points, self.positions, self.smoothness.length)[0] * self.present[None]
+        prior = 1 + (points**2).sum(axis=1) + self.smoothness.nugget
+        variance = prior - (matmul(kernel, self.inverse) * kernel).sum(axis=1)
+        return variance * _count(self.present) / (self.present / jnp.diag(self.inverse)).sum()
 
 
-def fit_curves(basis: Smoother, means: Float[Array, "run axis"], log_prior: Float[Array, "kernel ratio"]) -> Curves:
-    """Average over smoothness, for each axis by itself. `means` are centred, and zero for absent runs."""
-    modes = einsum("krm,ra->kma", basis.vectors, means)
-    scatter = einsum("krm,kma->kra", basis.gain, modes**2) / (basis.runs - 1) + 1e-30
-    evidence = (jnp.log(basis.gain).sum(axis=2)[..., None] - (basis.runs - 1) * jnp.log(scatter)) / 2
-    evidence += log_prior[..., None]
-    weight = jnp.exp(evidence - evidence.max(axis=(0, 1), keepdims=True))
-    weight /= weight.sum(axis=(0, 1), keepdims=True)
-
-    offsets = einsum("kim,kma->ia", basis.vectors, einsum("kra,krm->kma", weight, basis.gain) * modes)
-    size = (weight * scatter).sum(axis=(0, 1)) * basis.runs / ((offsets**2).sum(axis=0) + 1e-30)
-    # The ratios of one kernel give nearly the same curve, so only the kernels' disagreement is counted.
-    share = weight.sum(axis=1)
-    slopes = einsum("kra,krm->kma", weight * _RATIOS[None, :, None], basis.gain) * modes
-    each = einsum("kpm,kma->kpa", basis.reach, slopes / jnp.maximum(share, 1e-200)[:, None])
-    mean = (share[:, None] * each).sum(axis=0)
-    variance = einsum("kra,krp->pa", weight * scatter, basis.variance) + (
-        share[:, None] * (each - mean[None]) ** 2
-    ).sum(axis=0)
-    return Curves(mean, variance, offsets * jnp.sqrt(size)[None])
+def fit_curve(
+    smoothness: Smoothness,
+    positions: Float[Array, "slot target"],
+    means: Float[Array, "slot feature"],
+    present: Float[Array, " slot"],
+) -> Curve:
+    identity = jnp.eye(len(present))
+    kernel = _kernel(positions, positions, smoothness.length)[0] * jnp.outer(present, present)
+    inverse = solve_positive(kernel + smoothness.nugget * identity, identity)
+    centre = matmul(present, means) / _count(present)
+    weights = matmul(inverse, (means - centre[None]) * present[:, None])
+    return Curve(smoothness, positions, present, centre, inverse, weights)
 
 
-def _kernels(left: Array, right: Array) -> Float[Array, "kernel left right"]:
-    apart = jnp.sqrt(((left[:, None] - right[None]) ** 2).sum(axis=2))[None] / _LENGTHS[:, None, None]
-    smooth = (1 + 5**0.5 * apart + 5 / 3 * apart**2) * jnp.exp(-(5**0.5) * apart)
-    rough = (1 + 3**0.5 * apart) * jnp.exp(-(3**0.5) * apart)
-    line = _LINE[:, None, None]
-    return jnp.where(line > 0, rough + line * matmul(left, right.T)[None], smooth)
+class Scatter(NamedTuple):
+    """Of events within their runs."""
+
+    covariance: Float[Array, "feature feature"]
+    precision: Float[Array, "feature feature"]
+    same_channel: Float[Array, "feature feature"]
+
+    def with_offsets(
+        self, offsets: Float[Array, "feature feature"], pooling: Pooling
+    ) -> Float[Array, "feature feature"]:
+        """The covariance of a new run's events about the curve."""
+        size = (self.precision * offsets).sum() / len(offsets)
+        own = (1 + pooling.like_events * size) * self.covariance
+        return own + (pooling.as_seen + pooling.by_channel * self.same_channel) * offsets
+
+
+def _kernel(
+    points: Float[Array, "point target"], positions: Float[Array, "slot target"], length: Float[Array, ""]
+) -> tuple[Float[Array, "point slot"], Float[Array, "point slot target"]]:
+    """The kernel, and its slope at the points."""
+    apart = (points[:, None] - positions[None]) / length
+    bump = jnp.exp(-(apart**2).sum(axis=2) / 2)
+    return bump + matmul(points, positions.T), positions[None] - apart * bump[..., None] / length
+
+
+def _count(present: Float[Array, " slot"]) -> Float[Array, ""]:
+    return jnp.maximum(present.sum(), 1)

@@ -1,140 +1,166 @@
-"""The forward model: features = curve(position) + the run's offset + the event's scatter.
+"""Fitting the forward model: features = curve(position) + the run's offset + the event's scatter.
 
-The position's posterior is a mixture over nodes spread across the scan. The curve is straight within
-each node's cell, so the answer is as fine as the data allow, however coarse the nodes are.
+Every setting of a family is scored on runs that it did not see. The model is their mean, weighted by merit.
 """
 
-from typing import Any, NamedTuple
+import itertools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from cdms_jax.models.blend import curves
-from cdms_jax.runtime import eigh, einsum, matmul, solve_positive
+from cdms_jax.models.blend.curves import Curve, Pooling, Scatter, Smoothness, fit_curve
+from cdms_jax.models.blend.folds import Errors, left_out_errors, merit
+from cdms_jax.models.blend.nodes import Frame, frame_of, nodes_round
+from cdms_jax.models.blend.posterior import Map, small_inverse
+from cdms_jax.models.blend.runs import Seen
+from cdms_jax.runtime import einsum, matmul, solve_positive
 
-_NODES_AN_AXIS = {1: 32, 2: 15, 3: 8}
-_MARGIN = 0.4  # of nodes beyond the scan, in units of half its extent
-_TAIL = 0.2  # the prior falls by a factor e over this distance beyond the scan
-_MOST_AXES = 24
-_ROUNDS = 2
-
-
-class Variant(NamedTuple):
-    log_prior: Any  # of the curve's smoothness
-    # The covariance of run offsets is a sum of four estimates, with these weights: the events' own
-    # scatter scaled up; the offsets seen within each channel; the offsets seen as they are; and, for
-    # offsets of a kind not yet seen, each feature's own scatter.
-    pooling: Any
+_SETTING_POWER = 4
+_LEAST_SCATTER = 1e-6  # of a feature's variance over the scan, which keeps float32 enough for prediction
+_LEAST_MOVEMENT = 1e-3  # of the source within a run, in units of half the scan, for its effect to be taken out
+_DOUBT = (0.5, 25.0)  # how far a new run's offset may be taken to shrink inside the scan, and grow beyond it
 
 
-VARIANTS = Variant(np.stack([curves.ADAPTIVE, curves.STIFF]), np.array([[0.3, 1.0, 0.5, 0.0], [0.3, 0.0, 1.0, 0.03]]))
+class Family(NamedTuple):
+    """All combinations of these are tried."""
+
+    lengths: tuple[float, ...]
+    nuggets: tuple[float, ...]
+    poolings: tuple[tuple[float, float, float], ...]
+
+
+# For runs that stand far off any curve, in ways that other runs repeat.
+CAUTIOUS = Family((0.5, 1.0, 2.0), (0.03, 0.1, 0.3), ((0.3, 0.0, 0.0), (1.0, 0.0, 0.0), (3.0, 0.0, 0.0)))
+# For runs whose channels each stray by themselves, by anything from much to nothing.
+ADAPTIVE = Family((1.0, 2.0, 4.0), (3e-4, 0.01, 0.3), ((0.15, 0.3, 0.1),))
 
 
 class Forward(NamedTuple):
+    chart: Map  # of the features less their centre
     centre: Float[Array, " feature"]
-    projection: Float[Array, "feature axis"]
-    nodes: Float[Array, "node target"]
-    curve: Float[Array, "node axis"]
-    precision: Float[Array, "node axis"]
-    pull: Float[Array, "node axis target"]  # the curve's slope times the precision
-    covariance: Float[Array, "node target target"]  # of the position within a cell
-    log_weight: Float[Array, " node"]
+    covariance: Float[Array, "feature feature"]
+    errors: Errors  # for each target in mm², then for each nuisance
 
 
-def fit(
-    positions: Float[Array, "run target"],
-    present: Float[Array, " run"],
-    means: Float[Array, "run feature"],
-    scatter: Float[Array, "feature feature"],
-    same_channel: Float[Array, "feature feature"],
+class _Problem(NamedTuple):
+    """With standardised features. The unknowns are an event's position in the frame, then the nuisances."""
+
+    frame: Frame
+    means: Float[Array, "slot feature"]
+    scatter: Scatter
+    nuisances: Float[Array, "nuisance feature"]
+
+
+def fit_forward(
+    seen: Seen, family: Family, same_channel: Float[Array, "feature feature"], nuisances: Float[Array, "_ feature"]
 ) -> Forward:
-    """Every variant, along a leading axis."""
-    targets = positions.shape[1]
-    middle, half, nodes, cell, log_prior = _nodes(positions, present)
-    steps = 1e-4 * jnp.vstack([jnp.zeros(targets), jnp.eye(targets)])
-    basis = curves.smoother(
-        (positions - middle[None]) / half, present, (nodes[None] + steps[:, None]).reshape(-1, targets)
+    """Each event's features may also move by an unknown amount, of variance 1, along each of the `nuisances`."""
+    features = len(same_channel)
+    deviation = seen.deviation()[:features]
+    problem = _problem(seen.mapped(jnp.diag(1 / deviation)), same_channel, nuisances / deviation[None])
+    frame = problem.frame
+    targets = len(frame.middle_mm)
+    smoothness = Smoothness(*jnp.array(list(itertools.product(family.lengths, family.nuggets))).T)
+    poolings = Pooling(*jnp.array(family.poolings).T)
+
+    def fit_all(trained: Array) -> tuple[Curve, Float[Array, "smoothness pooling feature feature"]]:
+        curves = jax.vmap(lambda one: fit_curve(one, frame.positions, problem.means, trained))(smoothness)
+        pooled = jax.vmap(jax.vmap(problem.scatter.with_offsets, (None, 0)), (0, None))
+        return curves, pooled(jax.vmap(Curve.offsets)(curves), poolings)
+
+    def errors_at(trained: Array, tested: Array) -> Errors:
+        errors = jax.vmap(lambda curve, covariances: _errors(problem, curve, covariances, tested))(*fit_all(trained))
+        return Errors(*(part.reshape(-1, *part.shape[2:]) for part in errors))
+
+    each = left_out_errors(errors_at, seen.present)
+    weight = merit(each.total[:, :targets].sum(axis=1), _SETTING_POWER)
+    errors = Errors(*(matmul(weight, part) for part in each))
+
+    curves, covariances = fit_all(seen.present)
+    weight = weight.reshape(covariances.shape[:2])
+    covariance = einsum("sp,spfg->fg", weight, covariances)
+    unit = jnp.where(jnp.isfinite(deviation), deviation, 0)
+    chart = _chart(problem, curves, weight.sum(axis=1), covariance, errors)
+    # A constant feature gets a flat curve and a variance of 1, and so has no say.
+    covariance = covariance * jnp.outer(unit, unit) + jnp.diag(unit == 0) + matmul(nuisances.T, nuisances)
+    in_mm = jnp.where(np.arange(targets + len(nuisances)) < targets, frame.half_mm**2, 1)
+    return Forward(
+        chart=chart._replace(curve=chart.curve * unit[None], slope=chart.slope * unit[None, None]),
+        centre=matmul(seen.present, seen.mean[:, :features]) / seen.present.sum(),
+        covariance=covariance,
+        errors=Errors(*(part * in_mm for part in errors)),
     )
-    centre = matmul(present, means) / present.sum()
-    means = (means - centre[None]) * present[:, None]
-    inverse_scatter = solve_positive(scatter, jnp.eye(len(scatter)))
-
-    def principal(covariance: Array) -> tuple[Array, Array, Array]:
-        """Axes of unit noise along which the means differ: features to axes, back, and the means on them."""
-        solved = solve_positive(covariance, means.T)
-        values, vectors = eigh(matmul(means, solved))
-        values, vectors = values[-_MOST_AXES:], vectors[:, -_MOST_AXES:]
-        vectors *= jnp.where(values > 1e-12 * values[-1] + 1e-30, jnp.abs(values) ** -0.5, 0)[None]
-        return matmul(solved, vectors), matmul(vectors.T, means), vectors * values[None]
-
-    def one(variant: Variant) -> Forward:
-        def with_offsets(round_: int, covariance: Array) -> Array:
-            _, back, scores = principal(covariance)
-            offsets = matmul(curves.fit_curves(basis, scores, variant.log_prior).offsets, back)
-            seen = matmul(offsets.T, offsets) / present.sum()
-            scaled = (inverse_scatter * seen).sum() / len(seen) * scatter
-            return scatter + einsum(
-                "p,pij->ij",
-                variant.pooling,
-                jnp.stack([scaled, seen * same_channel, seen, jnp.diag(jnp.diag(scatter))]),
-            )
-
-        projection, _, scores = principal(jax.lax.fori_loop(0, _ROUNDS, with_offsets, scatter))
-        fitted = curves.fit_curves(basis, scores, variant.log_prior)
-        curve = fitted.mean.reshape(len(steps), len(nodes), -1)
-        slope = jnp.moveaxis(curve[1:] - curve[:1], 0, 2) / (1e-4 * half)
-        precision = 1 / (1 + fitted.variance[: len(nodes)])
-        pull = slope * precision[..., None]
-        information = einsum("nat,nau->ntu", pull, slope) + jnp.diag((cell * half) ** -2)[None]
-        covariance, log_determinant = jax.vmap(_small_inverse)(information)
-        log_weight = log_prior + (jnp.log(precision).sum(axis=1) - log_determinant) / 2
-        return Forward(
-            centre, projection, middle[None] + half * nodes, curve[0], precision, pull, covariance, log_weight
-        )
-
-    return jax.lax.map(one, jax.tree.map(jnp.asarray, VARIANTS))
 
 
-def posterior(
-    model: Forward, x: Float[Array, "event feature"]
-) -> tuple[Float[Array, "event target"], Float[Array, "event target"]]:
-    """The position's mean and variance."""
-    z = matmul(x, model.projection) - matmul(model.centre, model.projection)[None]
-    weighted = model.curve * model.precision
-    misfit = matmul(z**2, model.precision.T) - 2 * matmul(z, weighted.T) + (weighted * model.curve).sum(axis=1)[None]
-    drive = einsum("ea,nat->ten", z, model.pull) - einsum("na,nat->tn", model.curve, model.pull)[:, None]
-    shift = (jnp.moveaxis(model.covariance, 0, 2)[:, :, None] * drive[None]).sum(axis=1)
-    weight = jax.nn.softmax(model.log_weight[None] + ((shift * drive).sum(axis=0) - misfit) / 2, axis=1)[None]
-    place = model.nodes.T[:, None] + shift
-    mean = (weight * place).sum(axis=2)
-    within = jnp.einsum("ntt->tn", model.covariance)[:, None]
-    return mean.T, (weight * ((place - mean[..., None]) ** 2 + within)).sum(axis=2).T
+def _problem(seen: Seen, same_channel: Array, nuisances: Array) -> _Problem:
+    features = len(same_channel)
+    frame = frame_of(seen.mean[:, features:], seen.present)
+    # Where the events of a run have positions of their own, what those explain is no scatter.
+    cross = seen.within[features:, :features]
+    movement = seen.within[features:, features:] + (_LEAST_MOVEMENT * frame.half_mm) ** 2 * jnp.eye(len(cross))
+    within = seen.within[:features, :features] - matmul(cross.T, solve_positive(movement, cross))
+    # It is shrunk towards its diagonal as far as the events are too few for the features.
+    shrinkage = (features / jnp.maximum(seen.count.sum() - seen.present.sum(), 1)) ** 3
+    within += jnp.diag(shrinkage * jnp.diag(within) + _LEAST_SCATTER)
+    scatter = Scatter(within, solve_positive(within, jnp.eye(features)), same_channel)
+    return _Problem(frame, seen.mean[:, :features], scatter, nuisances)
 
 
-def _small_inverse(matrix: Array) -> tuple[Array, Array]:
-    """By Gauss-Jordan elimination, with the log determinant. LAPACK would take one call for each node."""
-    rows, log_determinant = jnp.hstack([matrix, jnp.eye(len(matrix))]), jnp.zeros(())
-    for index in range(len(matrix)):
-        log_determinant += jnp.log(rows[index, index])
-        pivot = rows[index] / rows[index, index]
-        rows = (rows - jnp.outer(rows[:, index], pivot)).at[index].set(pivot)
-    return rows[:, len(matrix) :], log_determinant
+def _gains(
+    slope: Float[Array, "point target feature"], nuisances: Array, covariance: Array
+) -> tuple[Float[Array, "point unknown feature"], Float[Array, "point unknown unknown"]]:
+    """To first order and with priors of variance 1: how the unknowns follow the features, and their covariance."""
+    directions = jnp.concatenate([slope, jnp.broadcast_to(nuisances, (len(slope), *nuisances.shape))], axis=1)
+    pull = solve_positive(covariance, directions.reshape(-1, len(covariance)).T).T.reshape(directions.shape)
+    information = (pull[:, :, None] * directions[:, None]).sum(axis=3) + jnp.eye(directions.shape[1])[None]
+    inverse, _ = small_inverse([list(row) for row in jnp.moveaxis(information, 0, 2)])
+    variance = jnp.moveaxis(jnp.array(inverse), 2, 0)
+    return (variance[..., None] * pull[:, None]).sum(axis=2), variance
 
 
-def _nodes(positions: Array, present: Array) -> tuple[Array, Array, Array, Array, Array]:
-    """The scan's middle and half extent; then, in those units, nodes, their cells' size and their log prior."""
-    targets, here = positions.shape[1], present[:, None] > 0
-    low, high = (jnp.where(here, positions, jnp.inf).min(axis=0), jnp.where(here, positions, -jnp.inf).max(axis=0))
-    middle, half = (low + high) / 2, jnp.maximum((high - low).max() / 2, 1e-6)
-    count = _NODES_AN_AXIS[targets]
-    lattice = np.stack(np.meshgrid(*[np.linspace(-1, 1, count)] * targets), axis=-1).reshape(-1, targets)
-    reach = (high - low) / 2 / half + _MARGIN
-    nodes = reach[None] * lattice
-    # How far each node lies outside the positions' convex hull, judged along a fan of directions.
-    fan = np.stack(np.meshgrid(*[np.array([-2.0, -1, 0, 1, 2])] * targets), axis=-1).reshape(-1, targets)
-    fan = (fan / np.maximum(np.linalg.norm(fan, axis=1, keepdims=True), 1)).T
-    edge = jnp.where(here, matmul((positions - middle[None]) / half, fan), -jnp.inf).max(axis=0)
-    outside = (matmul(nodes, fan) - edge[None]).max(axis=1)
-    return middle, half, nodes, 1.2 * reach / (count - 1), -outside / _TAIL
+def _errors(problem: _Problem, curve: Curve, covariances: Array, tested: Array) -> Errors:
+    """Of one curve with each covariance, at runs that they did not see."""
+    positions = problem.frame.positions[tested]
+    expected, slope = curve.at(positions)
+    residual = problem.means[tested] - expected
+
+    def errors(covariance: Array) -> Errors:
+        gain, variance = _gains(slope, problem.nuisances, covariance)
+        # Where the curve is flat, the estimate falls back on the middle of the scan.
+        fallback = (variance[..., : positions.shape[1]] * positions[:, None]).sum(axis=2)
+        offset = (gain * residual[:, None]).sum(axis=2) - fallback
+        return Errors(offset**2, (matmul(gain, problem.scatter.covariance[None]) * gain).sum(axis=2))
+
+    return jax.vmap(errors)(covariances)
+
+
+def _chart(
+    problem: _Problem, curves: Curve, weight: Float[Array, " smoothness"], covariance: Array, errors: Errors
+) -> Map:
+    """The weighted mean of the curves, with the doubt that makes its variance that of the left-out runs."""
+    frame = problem.frame
+    present = curves.present[0]
+    targets = len(frame.middle_mm)
+    nodes = nodes_round(frame.positions, present)
+
+    def averaged(values: Array) -> Array:
+        return einsum("s,s...->...", weight, values)
+
+    def mean_curve(points: Array) -> list[Array]:
+        return [averaged(part) for part in jax.vmap(Curve.at, (0, None))(curves, points)]
+
+    curve, slope = mean_curve(nodes.points)
+    _, variance = _gains(mean_curve(frame.positions)[1], problem.nuisances, covariance)
+    claimed = matmul(present, jnp.trace(variance[:, :targets, :targets], axis1=1, axis2=2)) / present.sum()
+    growth = jnp.clip(averaged(jax.vmap(Curve.doubt, (0, None))(curves, nodes.points)), *_DOUBT)
+    return Map(
+        nodes=frame.middle_mm[None] + frame.half_mm * nodes.points,
+        cell=frame.half_mm * nodes.cell,
+        log_prior=nodes.log_prior,
+        doubt=(errors.scatter[:targets].sum() + growth * errors.offset[:targets].sum()) / claimed,
+        curve=curve - curves.centre[:1],
+        slope=jnp.moveaxis(slope, 1, 0) / frame.half_mm,
+    )

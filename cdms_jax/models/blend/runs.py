@@ -1,60 +1,94 @@
-"""A split's training events, laid out run by run in the coordinates that the blend works in."""
+"""Each run's mean and scatter, which all splits share, and what one split sees of them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool, Float, Int
 
-from cdms_jax import features
-from cdms_jax.models.data import TrainingData
+from cdms_jax.runtime import matmul
 
-_MOST_EVENTS = 2**14  # errors come from the runs, so more events than this gain nothing
-_EARLY = (*features.CROSSINGS[: features.CROSSINGS.index("r70") + 1], "start", "rise")
-
-
-class Layout(NamedTuple):
-    """What the features' names say. A name that is not ours stands for a channel of its own."""
-
-    basis: Any  # (feature, feature): to times from the channel's own r20, whose offsets are independent
-    same_channel: Any  # (feature, feature)
-    views: Any  # (view, feature): all features, and the leading edge alone
+_MOST_EVENTS = 2048  # of a run: errors come from the runs' offsets, so more gain nothing
+_FEWEST_EVENTS_TO_JUDGE = 10
+# An event that is this many widths (10 to 90 %) off its run in most features did not come from the source.
+# One that is off in a few stays, and teaches the fit not to lean on those.
+_STRANGER = 1.5
+_SPREAD_QUANTILES = (0.1, 0.5, 0.9)
+_ROUNDING = 1e-12  # a deviation this small beside its mean is that of a constant
 
 
-class Runs(NamedTuple):
-    x: Any  # (run, event, feature), padded with zeros
-    y: Any  # (run, event, target)
-    real: Any  # (run, event)
+class RunSums(NamedTuple):
+    """Over the columns [features, targets]."""
+
+    count: Float[np.ndarray | Array, " run"]
+    mean: Float[np.ndarray | Array, "run column"]
+    scatter: Float[np.ndarray | Array, "run column column"]  # the sum of squares about the mean
 
 
-def layout_of(names: tuple[str, ...]) -> Layout:
-    parsed = [features.parse(name) or (name, "") for name in names]
-    basis = np.eye(len(names))
-    for index, (channel, quantity) in enumerate(parsed):
-        zero = features.column(channel, features.TIME_ZERO)
-        if quantity in features.CROSSINGS and zero in names and zero != names[index]:
-            basis[names.index(zero), index] = -1
-    channels = np.array([channel for channel, _ in parsed])
-    early = np.array([quantity in _EARLY for _, quantity in parsed])
-    views = [np.ones(len(names)), early] if early.any() and not early.all() else [np.ones(len(names))]
-    return Layout(basis, (channels[:, None] == channels).astype(float), np.array(views, float))
+class Seen(NamedTuple):
+    """One split's runs, in its leading slots. The columns are [features, targets]."""
+
+    count: Float[Array, " slot"]  # zero in an empty slot
+    mean: Float[Array, "slot column"]
+    within: Float[Array, "column column"]  # the pooled covariance within runs
+
+    @property
+    def present(self) -> Float[Array, " slot"]:
+        return (self.count > 0).astype(float)
+
+    def mapped(self, basis: Float[Array, "feature new"]) -> "Seen":
+        """With `features @ basis` in place of the features."""
+        whole = jax.scipy.linalg.block_diag(basis, jnp.eye(len(self.within) - len(basis)))
+        return Seen(self.count, matmul(self.mean, whole), matmul(whole.T, matmul(self.within, whole)))
+
+    def deviation(self) -> Float[Array, " column"]:
+        """Over all events. It is infinite for a constant column, which then standardises to zero."""
+        share = self.count / self.count.sum()
+        centre = matmul(share, self.mean)
+        deviation = jnp.sqrt(matmul(share, (self.mean - centre[None]) ** 2) + jnp.abs(jnp.diag(self.within)))
+        return jnp.where(deviation > _ROUNDING * jnp.abs(centre), deviation, jnp.inf)
 
 
-def run_shape(data: TrainingData) -> tuple[int, int]:
-    """The runs, and the events a run, that hold any of the splits."""
-    sizes = [np.bincount(data.runs[data.train_events(split)]) for split in range(len(data.seeds))]
-    runs = max(int(np.count_nonzero(size)) for size in sizes)
-    return runs, min(max(int(size.max()) for size in sizes), max(64, _MOST_EVENTS // runs))
+def events_of_runs(runs: Int[np.ndarray, " event"], usable: Bool[np.ndarray, " event"]) -> list[np.ndarray]:
+    """An even sample of each run's usable events."""
+    groups = np.split(np.argsort(runs, kind="stable"), np.cumsum(np.bincount(runs))[:-1])
+    chosen = (group[usable[group]] for group in groups)
+    return [events[:: 1 + len(events) // _MOST_EVENTS] for events in chosen]
 
 
-def runs_of(data: TrainingData, split: int, shape: tuple[int, int]) -> Runs:
-    events = data.train_events(split)
-    labels = data.runs[events]
-    runs = Runs(np.zeros((*shape, data.x.shape[1])), np.zeros((*shape, data.y.shape[1])), np.zeros(shape))
-    for row, label in enumerate(np.unique(labels)):
-        # Shuffled, so that any leading part of a run is a fair sample of it.
-        chosen = np.random.default_rng(data.seeds[split]).permutation(events[labels == label])[: shape[1]]
-        runs.x[row, : len(chosen)], runs.y[row, : len(chosen)], runs.real[row, : len(chosen)] = (
-            data.x[chosen],
-            data.y[chosen],
-            1,
-        )
-    return runs
+def run_sums(x: list[Float[np.ndarray, "_ feature"]], y: list[Float[np.ndarray, "_ target"]]) -> RunSums:
+    """From each run's events. No run has any effect on another's sums."""
+    columns = x[0].shape[1] + y[0].shape[1]
+    sums = RunSums(np.zeros(len(x)), np.zeros((len(x), columns)), np.zeros((len(x), columns, columns)))
+    for run in np.flatnonzero([len(events) for events in x]):
+        values = np.hstack([x[run], y[run]])[_from_the_source(x[run])]
+        sums.count[run] = len(values)
+        sums.mean[run] = values[0] + (values - values[0]).mean(axis=0)
+        deviations = values - sums.mean[run]
+        sums.scatter[run] = deviations.T @ deviations
+    return sums
+
+
+def slots_of(hidden: Bool[np.ndarray, "split run"]) -> Int[np.ndarray, "split slot"]:
+    """The runs that each split sees, then −1. So not even the rounding depends on where the hidden ones lie."""
+    order = np.argsort(hidden, axis=1, kind="stable")
+    return np.where(np.take_along_axis(hidden, order, axis=1), -1, order)
+
+
+def seen_in(sums: RunSums, slots: Int[Array, " slot"]) -> Seen:
+    filled = slots >= 0
+    count = jnp.where(filled, sums.count[slots], 0)
+    mean = jnp.where(filled[:, None], sums.mean[slots], 0)
+    scatter = jax.lax.fori_loop(
+        0, filled.sum(), lambda slot, total: total + sums.scatter[slots[slot]], jnp.zeros(sums.scatter.shape[1:])
+    )
+    return Seen(count, mean, scatter / jnp.maximum(count.sum() - (count > 0).sum(), 1))
+
+
+def _from_the_source(x: Float[np.ndarray, "event feature"]) -> Bool[np.ndarray, " event"]:
+    if len(x) < _FEWEST_EVENTS_TO_JUDGE:
+        return np.ones(len(x), bool)
+    low, middle, high = np.quantile(x, _SPREAD_QUANTILES, axis=0)
+    deviations = np.abs(x - middle) / np.where(high > low, high - low, np.inf)
+    return np.median(deviations, axis=1) <= _STRANGER
