@@ -19,7 +19,7 @@ MOST_TEMPLATES = 16
 TEMPLATE_AMPLITUDES = tuple(f"amp{number}" for number in range(MOST_TEMPLATES))  # of the multi-template fit
 FIT_DELAY = "fit_delay"  # these two are of that fit too, and belong to no one channel
 FIT_CHI2 = "fit_chi2"
-QUANTITIES = (*CROSSINGS, *REDUCED, *FIT_QUANTITIES, *TEMPLATE_AMPLITUDES, "gain")
+QUANTITIES = (*CROSSINGS, *REDUCED, *FIT_QUANTITIES, *TEMPLATE_AMPLITUDES, "gain", "shift")
 TIMES = (*CROSSINGS, *REDUCED, "delay")
 
 FEATURE_SETS = ("reduced", "timing", "full")

@@ -26,6 +26,7 @@ class TrainSettings:
     seeds, first_seed: how many fits, each with its own validation events and starting weights.
     trainer: for networks only; see `Trainer`.
     refit: keep a model fitted to all positions, as leave_one_out always does.
+    align_clocks: take each run's clock slips out first, and have the model do so in prediction.
     """
 
     model: Any = DEFAULT  # a Model, once built
@@ -37,6 +38,7 @@ class TrainSettings:
     first_seed: int = 0
     trainer: Trainer = field(default_factory=Trainer)
     refit: bool = False
+    align_clocks: bool = True
     # What a config made the user's objects from, under their settings' names.
     recipes: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
 

@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 from cdms_jax.errors import CdmsError, blame, require
+from cdms_jax.inference.clocks import ClockPolicy
 from cdms_jax.inference.likeness import Likeness, Novelty, Scale
 from cdms_jax.inference.predictor import Predictor
 from cdms_jax.inference.region import Region
@@ -43,6 +44,7 @@ def save(folder: Path, predictor: Predictor, history: dict[str, np.ndarray]) -> 
         "reference_channel": predictor.reference,
         "targets": predictor.targets,
         "record": predictor.record.to_stored(),
+        "slips": predictor.slips.to_stored(),
     }
     with _checkpointer() as (checkpointer, scratch):
         try:
@@ -75,6 +77,7 @@ def load(folder: Path) -> tuple[Predictor, dict[str, np.ndarray]]:
             arrays["sigma_scale"],
             _likeness_from(arrays),
             _record_in(description),
+            ClockPolicy.from_stored(description.get("slips")),
         )
     return predictor, arrays.get("history", {})
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 
 from cdms_jax import runtime
 from cdms_jax.errors import require
+from cdms_jax.inference.clocks import ClockPolicy
 from cdms_jax.inference.likeness import Likeness
 from cdms_jax.inference.region import Region
 from cdms_jax.models.applying import each_seed, pooled
@@ -31,6 +32,7 @@ class Predictor:
     sigma_scale: Float[np.ndarray, " target"]
     likeness: Likeness
     record: Record  # of the training table
+    slips: ClockPolicy = field(default_factory=ClockPolicy)
 
     @functools.cached_property
     def required(self) -> tuple[str, ...]:
@@ -41,6 +43,11 @@ class Predictor:
     @property
     def _arrays(self) -> tuple[Params, np.ndarray, Region | None]:
         return self.params, self.sigma_scale, self.likeness.region
+
+    def aligning(self, align_clocks: bool | None) -> "Predictor":
+        """One that aligns clocks, or does not. With None it does as its training did."""
+        require(isinstance(align_clocks, bool | None), f"align_clocks must be true or false, not {align_clocks!r}.")
+        return self if align_clocks is None else replace(self, slips=self.slips._replace(align=align_clocks))
 
     def features_of(self, intake: Intake) -> Float[np.ndarray, "event feature"]:
         """An optional feature that the table lacks is NaN."""

@@ -12,11 +12,12 @@ from cdms_jax import features, runtime
 from cdms_jax.errors import require
 from cdms_jax.flags import Flag
 from cdms_jax.inference.checks import Checks
+from cdms_jax.inference.clocks import ClockWatch
 from cdms_jax.inference.predictor import Predictor
 from cdms_jax.inference.rows import is_placed, prediction_rows
 from cdms_jax.inference.sample import RunSamples, run_names
 from cdms_jax.models.base import Estimate
-from cdms_jax.selection import stored
+from cdms_jax.selection.stored import StoredSelection
 from cdms_jax.table.intake import Intake, take_in
 from cdms_jax.table.record import Record, stamp_columns
 
@@ -43,30 +44,39 @@ class Stream:
         self._name = name
         self._read = read
         self._stored = stored
+        self._selection = StoredSelection.of(predictor.record)
         self.reasons = Counter[str]()  # how many rows have each flag, so far
 
     def __iter__(self) -> Iterator[pd.DataFrame]:
         samples = RunSamples()
+        watch = ClockWatch(self._predictor.slips, self._predictor.record)
         kept: list[pd.DataFrame] | None = []
         size = 0
         for table in self._pieces():
             samples.add(table)
+            watch.add(table)
             size += 8 * table.size
             kept = [*kept, table] if kept is not None and (not kept or size < _BYTES_TO_KEEP) else None
-        faults = {run: fault for run, sample in samples.samples.items() if (fault := self._fault_in(sample, run))}
+        correction = watch.finish()
+        if correction.shifts.any():
+            _log.info("%s: took out clock slips.", self._name)
+        aligned = {run: correction.applied(sample, sample.index.to_numpy()) for run, sample in samples.samples.items()}
+        faults = {run: fault for run, sample in aligned.items() if (fault := self._fault_in(sample, run))}
         sound = samples.samples.keys() - faults.keys()
+        first = 0
         for table in self._pieces() if kept is None else kept:
+            rows = first + np.arange(len(table))
+            first += len(table)
             runs = run_names(table)
             unlike = ~runs.isin(sound) if None in faults else runs.isin(faults)
-            yield self._rows(table, unlike.to_numpy())
+            yield self._rows(correction.applied(table, rows), unlike.to_numpy(), correction.may_have_slipped(rows))
 
     def _pieces(self) -> Iterator[pd.DataFrame]:
-        selection = self._predictor.record.selection
         for number, table in enumerate(self._read()):
             if number == 0:
                 take_in(table.iloc[:: 1 + len(table) // 10_000], self._predictor.reference)
             table = self._comparable(table)
-            yield stored.with_gains(table, dict(selection)) if selection else table
+            yield self._selection.with_gains(table) if self._selection else table
 
     def _comparable(self, table: pd.DataFrame) -> pd.DataFrame:
         """Without amplitudes that came from other templates than the model's, if it can do without them."""
@@ -106,15 +116,16 @@ class Stream:
             _log.warning("%s: does not fit the training data, and every row is flagged: %s.", where, fault)
         return fault
 
-    def _rows(self, table: pd.DataFrame, unlike: np.ndarray) -> pd.DataFrame:
+    def _rows(self, table: pd.DataFrame, unlike: np.ndarray, may_have_slipped: np.ndarray) -> pd.DataFrame:
         intake, x, estimate = self._batch(table)
         marks = intake.marks
         marks.add_if_clean(~is_placed(estimate), Flag.UNLIKE_TRAINING)
         placed = marks.clean
         self._checks.mark(x, estimate, marks)
-        selection = self._predictor.record.selection
-        for name, failed in (stored.failures(intake.table, dict(selection)) if selection else {}).items():
+        for name, failed in (self._selection.failures(intake.table) if self._selection else {}).items():
             marks.add(failed, Flag.CUT, name)
         marks.add(unlike, Flag.RUN_UNLIKE_TRAINING)
         self.reasons += marks.counts()
+        if slip_sigma := self._predictor.slips.sigma_mm:
+            estimate = estimate._replace(spread=np.hypot(estimate.spread, np.outer(may_have_slipped, slip_sigma)))
         return prediction_rows(intake.table, self._predictor.targets, estimate, placed, marks)

@@ -14,8 +14,10 @@ from cdms_jax.inference.predictor import Predictor
 from cdms_jax.models.exhibits import Exhibit
 from cdms_jax.report import plots
 from cdms_jax.report.cells import rmse_table
+from cdms_jax.report.clocks import add_clocks
 from cdms_jax.report.exhibits import add_exhibits
 from cdms_jax.report.page import COLOURS, Page
+from cdms_jax.selection.clock_log import ClockLog
 
 
 class Trained(Protocol):
@@ -23,6 +25,7 @@ class Trained(Protocol):
     settings: dict[str, Any]
     metrics: dict[str, Any]
     provenance: dict[str, Any]
+    clocks: ClockLog | None
 
     @property
     def predictions(self) -> pd.DataFrame: ...
@@ -39,6 +42,7 @@ def run_page(run: Trained) -> Page:
     if exhibits := run.exhibits():
         page.heading("Model")
         add_exhibits(page, exhibits)
+    add_clocks(page, run.clocks)
     page.heading("Record")
     page.code("Settings", yaml.safe_dump(run.settings, sort_keys=False))
     page.code("Inputs, device and versions", yaml.safe_dump(run.provenance, sort_keys=False))

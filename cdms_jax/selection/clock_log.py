@@ -11,7 +11,6 @@ from cdms_jax.features import TARGETS
 from cdms_jax.selection.clocks import US, Alignment, Clocks, measured
 from cdms_jax.selection.order import Ordered
 from cdms_jax.selection.slips import FLOOR_US
-from cdms_jax.table.record import Record
 
 _MOST_RUNS, _MOST_EVENTS = 16, 400  # in the sample
 
@@ -47,8 +46,8 @@ class ClockLog:
     @classmethod
     def of(cls, alignment: Alignment) -> "ClockLog":
         """It also has the slips that an earlier alignment of the table took out."""
-        table, clocks, runs, shifts = alignment
-        shifts = shifts + clocks.shifts_in(table)
+        table, record, clocks, runs, _ = alignment
+        shifts = alignment.total_shifts()
         ordered = [run for run in runs if run.by]
         slips = [tuple(_slips(table, clocks, run, shifts[run.rows])) for run in ordered]
         shown = sorted(range(len(ordered)), key=lambda place: (not slips[place], -len(ordered[place].rows)))
@@ -56,7 +55,7 @@ class ClockLog:
         return cls(
             reference=clocks.reference,
             others=tuple(channel for channel in clocks.channels if channel != clocks.reference),
-            sample_rate_hz=setup.detector.sample_rate_hz if (setup := Record.of(table).setup) else None,
+            sample_rate_hz=record.setup.detector.sample_rate_hz if record.setup else None,
             runs=len(runs),
             unordered_runs=len(runs) - len(ordered),
             slips=tuple(slip for some in slips for slip in some),
@@ -109,11 +108,12 @@ def _slips(table: pd.DataFrame, clocks: Clocks, run: Ordered, shifts: np.ndarray
 
 def _sample(alignment: Alignment, run: Ordered) -> RunSample:
     clocks = alignment.clocks
-    some = alignment.table(run.rows[:: 1 + len(run.rows) // _MOST_EVENTS])
+    rows = run.rows[:: 1 + len(run.rows) // _MOST_EVENTS]
+    some = alignment.source.iloc[rows]
     starts = clocks.starts_in(some)
     events = measured(starts)[1]
-    after = starts.start[events].astype(float)
-    before = after + clocks.shifts_in(some)[events] / US
+    before = (starts.start + clocks.shifts_in(some) / US)[events]
+    after = (starts.start - alignment.shifts[rows] / US)[events]
     reference = clocks.channels.index(clocks.reference)
     relative = (np.delete(part - part[:, [reference]], reference, axis=1) for part in (before, after))
     return RunSample(name_of(alignment.source, run.rows), *(np.nan_to_num(part).round(1).tolist() for part in relative))

@@ -9,10 +9,12 @@ from jaxtyping import Bool, Float
 
 from cdms_jax.detector import reference_channel
 from cdms_jax.features import CROSSINGS, TIME_ZERO, column
+from cdms_jax.selection import amplitudes
 from cdms_jax.selection.order import Ordered, ordered_runs
 from cdms_jax.selection.slips import Starts, find_delays
 from cdms_jax.table import derived
 from cdms_jax.table.marks import Marks
+from cdms_jax.table.record import Record
 
 US = 1e-6
 _ROWS_TOGETHER = 2**15
@@ -32,13 +34,19 @@ class Clocks(NamedTuple):
         live = derived.live_channels(table)
         if not live:
             return None
-        reference = reference_channel(live)
-        channels = tuple(name for name in live if derived.available(table, [column(name, "start")], reference))
-        if len(channels) < 2 or reference not in channels:
+        return cls(live, reference_channel(live), ("rise", *_SHAPE_LEVELS)).within(table)
+
+    def within(self, table: pd.DataFrame) -> "Clocks | None":
+        """As far as a table has the columns."""
+
+        def has(channels: Sequence[str], quantity: str) -> bool:
+            names = [column(channel, quantity) for channel in channels]
+            return derived.available(table, names, self.reference) == names
+
+        channels = tuple(channel for channel in self.channels if has([channel], "start"))
+        if len(channels) < 2 or self.reference not in channels:
             return None
-        names = {level: [column(name, level) for name in channels] for level in ("rise", *_SHAPE_LEVELS)}
-        levels = tuple(level for level, own in names.items() if derived.available(table, own, reference) == own)
-        return cls(channels, reference, levels)
+        return Clocks(channels, self.reference, tuple(level for level in self.levels if has(channels, level)))
 
     def starts_in(self, table: pd.DataFrame) -> Starts:
         """In µs. Rows with a flag are NaN."""
@@ -67,6 +75,7 @@ class Alignment(NamedTuple):
     """The slips found in a table. One that has been aligned has none, so none is taken out twice."""
 
     source: pd.DataFrame
+    record: Record
     clocks: Clocks
     runs: list[Ordered]
     shifts: Float[np.ndarray, "row channel"]  # in seconds
@@ -78,16 +87,16 @@ class Alignment(NamedTuple):
         if clocks is None:
             return None
         runs = ordered_runs(table)
-        shifts = np.zeros((len(table), len(clocks.channels)))
-        if ordered := [run.rows for run in runs if run.by]:
-            starts = clocks.starts_in(table)
-            for rows in ordered:
-                shifts[rows] = delays_of(starts.take(rows)) * US
-        return cls(table, clocks, runs, shifts)
+        shifts = shifts_of(clocks.starts_in(table), [run.rows for run in runs if run.by])
+        return cls(table, Record.of(table), clocks, runs, shifts)
+
+    def total_shifts(self) -> Float[np.ndarray, "row channel"]:
+        """With those that an earlier alignment took out."""
+        return self.shifts + self.clocks.shifts_in(self.source)
 
     def table(self, rows: np.ndarray | slice = slice(None)) -> pd.DataFrame:
         """With a column P?shift for each channel if any clock slipped, and otherwise as it was."""
-        return shifted(self.source.iloc[rows], self.clocks, self.shifts[rows])
+        return shifted(self.source.iloc[rows], self.clocks, self.shifts[rows], self.record)
 
     def rewrite(self, x: Float[np.ndarray, "event feature"], rows: np.ndarray, names: Sequence[str]) -> None:
         """Align in place the features of these rows, which saves a copy of the whole table."""
@@ -97,13 +106,15 @@ class Alignment(NamedTuple):
             x[some] = derived.matrix(self.table(rows[some]), names, self.clocks.reference)
 
 
-def delays_of(run: Starts) -> Float[np.ndarray, "event channel"]:
-    """In µs, for one run in order. An event without times has the delays of the one before it."""
-    channels, events = measured(run)
-    delays = np.zeros(run.start.shape)
-    if events.any() and (found := find_delays(run.take(events).of_channels(channels))).any():
-        delays[:, channels] = found[np.maximum(np.cumsum(events) - 1, 0)]
-    return delays
+def shifts_of(starts: Starts, runs: Sequence[np.ndarray]) -> Float[np.ndarray, "row channel"]:
+    """In seconds, for runs with these rows in this order. An event without times has those of the one before it."""
+    shifts = np.zeros(starts.start.shape)
+    for rows in runs:
+        run = starts.take(rows)
+        channels, events = measured(run)
+        if events.any() and (delays := find_delays(run.take(events).of_channels(channels))).any():
+            shifts[np.ix_(rows, channels)] = delays[np.maximum(np.cumsum(events) - 1, 0)] * US
+    return shifts
 
 
 def measured(run: Starts) -> tuple[Bool[np.ndarray, " channel"], Bool[np.ndarray, " event"]]:
@@ -114,21 +125,23 @@ def measured(run: Starts) -> tuple[Bool[np.ndarray, " channel"], Bool[np.ndarray
     return channels, finite[:, channels].all(axis=1) & channels.any()
 
 
-def shifted(table: pd.DataFrame, clocks: Clocks, shifts: Float[np.ndarray, "row channel"]) -> pd.DataFrame:
+def shifted(
+    table: pd.DataFrame, clocks: Clocks, shifts: Float[np.ndarray, "row channel"], record: Record
+) -> pd.DataFrame:
     """The table with these delays, in seconds, taken off, and added to its columns P?shift."""
     if not shifts.any():
         return table
     totals = (clocks.shifts_in(table) + shifts).T
-    changes = dict(_shifted_times(table, clocks, shifts))
+    own = dict(zip(clocks.channels, np.ascontiguousarray(shifts.T), strict=True))
+    changes = dict(_shifted_times(table, clocks.reference, own)) | amplitudes.without_slips(table, own, record)
     changes |= {column(channel, "shift"): total for channel, total in zip(clocks.channels, totals, strict=True)}
     return table.assign(**changes)
 
 
-def _shifted_times(table: pd.DataFrame, clocks: Clocks, shifts: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-    own = dict(zip(clocks.channels, np.ascontiguousarray(shifts.T), strict=True))
+def _shifted_times(table: pd.DataFrame, reference: str, own: dict[str, np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:
     # Times that count from the reference channel's start go on doing so.
-    (start,) = derived.columns(table, [column(clocks.reference, TIME_ZERO)], clocks.reference)
-    of_zero = np.where(start == 0, own[clocks.reference], 0)
+    (start,) = derived.columns(table, [column(reference, TIME_ZERO)], reference)
+    of_zero = np.where(start == 0, own[reference], 0)
     for channel, shift in own.items():
         moves = dict.fromkeys((*CROSSINGS, "start"), shift - of_zero) | {"delay": shift}
         for quantity, move in moves.items():

@@ -100,13 +100,3 @@ def _outside(values: np.ndarray, bounds: Bounds, margin: np.ndarray) -> np.ndarr
     """`margin` is a share of the range between the bounds."""
     beyond = np.maximum(bounds.low - values, values - bounds.high)
     return (beyond > margin * (bounds.high - bounds.low)).any(axis=1)
-
-
-def with_gains(table: pd.DataFrame, selection: dict[str, Any]) -> pd.DataFrame:
-    stored = StoredSelection.of(Record(selection=selection))
-    return stored.with_gains(table) if stored else table
-
-
-def failures(table: pd.DataFrame, selection: dict[str, Any]) -> dict[str, np.ndarray]:
-    stored = StoredSelection.of(Record(selection=selection))
-    return stored.failures(table) if stored else {}

@@ -21,12 +21,14 @@ from cdms_jax.io.tables.read import tidy_frame
 from cdms_jax.models.base import Estimate, Fit
 from cdms_jax.models.exhibits import Exhibit
 from cdms_jax.models.own.loading import named_again
+from cdms_jax.selection.clock_log import ClockLog
 from cdms_jax.table.files import read_table, write_table
 from cdms_jax.table.intake import take_in
 from cdms_jax.workflows import predict
 from cdms_jax.workflows.extract import extract_settings
 
 MARKER = "metrics.json"
+_CLOCKS = "clocks.json"
 
 
 @dataclass(eq=False, repr=False)
@@ -37,6 +39,7 @@ class Run:
     metrics: dict[str, Any]  # as in metrics.json
     provenance: dict[str, Any]
     _predictions: pd.DataFrame | Path
+    clocks: ClockLog | None = None  # the slips that were taken out of the training table
 
     def __repr__(self) -> str:
         return (
@@ -60,10 +63,14 @@ class Run:
         pretrigger_samples: int | None = None,
         detector: str | Mapping[str, Any] | None = None,
         reading: Mapping[str, Any] | None = None,
+        align_clocks: bool | None = None,
     ) -> pd.DataFrame:
-        """Positions for a table, an array of traces, or files of either. Traces are measured as in training."""
+        """Positions for a table, an array of traces, or files of either.
+
+        Traces are measured as in training, and by default clocks are aligned if they were there.
+        """
         settings = extract_settings(detector, channels, sample_rate_hz, pretrigger_samples, traces=reading)
-        return predict.predict(self.predictor, data, settings)
+        return predict.predict(self.predictor.aligning(align_clocks), data, settings)
 
     def features(self, table: pd.DataFrame) -> np.ndarray:
         """The array (event, feature) that `function` takes. `predictor.names` has the features' names."""
@@ -97,6 +104,8 @@ class Run:
             (draft / "settings.yaml").write_text(yaml.safe_dump(self.settings, sort_keys=False), encoding="utf-8")
             for name, contents in (("provenance.json", self.provenance), (MARKER, self.metrics)):
                 (draft / name).write_text(json.dumps(contents, indent=1), encoding="utf-8")
+            if self.clocks:
+                (draft / _CLOCKS).write_text(json.dumps(self.clocks.to_stored()), encoding="utf-8")
             run_page(self).write(draft / "report.html")
         return path
 
@@ -113,7 +122,12 @@ def load(folder: PathLike, *, model: Any = None) -> Run:
         with blame(path):
             model = named_again(predictor.model, model, Fit(predictor.params, history), summary.settings["model"])
         predictor = replace(predictor, model=model)
-    return Run(predictor, history, *summary, path.resolve() / "predictions.csv")
+    return Run(predictor, history, *summary, path.resolve() / "predictions.csv", _read_clocks(path / _CLOCKS))
+
+
+def _read_clocks(path: Path) -> ClockLog | None:
+    with blame(path, OSError, ValueError, TypeError, KeyError):
+        return ClockLog.from_stored(json.loads(path.read_bytes())) if path.is_file() else None
 
 
 def read_summary(folder: Path) -> Summary:

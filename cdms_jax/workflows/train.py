@@ -1,23 +1,31 @@
 """`train`: fit and evaluate a model on a table."""
 
 import hashlib
+import logging
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import pandas as pd
 
 from cdms_jax.errors import blame, listed, require
-from cdms_jax.evaluation.dataset import prepare
+from cdms_jax.evaluation import splits
+from cdms_jax.evaluation.dataset import Dataset, prepare
 from cdms_jax.evaluation.metrics import metrics_of
 from cdms_jax.evaluation.settings import TrainSettings
 from cdms_jax.evaluation.training import run_training
 from cdms_jax.features import TARGETS
 from cdms_jax.inference.building import predictions_of, predictor_of
+from cdms_jax.inference.clocks import fit_policy
 from cdms_jax.io.journal import Journal, keeping
 from cdms_jax.io.labels import LabelsInput
 from cdms_jax.io.paths import PathLike, as_path, as_paths, checksum
 from cdms_jax.io.published import SHA256
 from cdms_jax.io.tables.read import TableSettings, tidy_frame
+from cdms_jax.selection.clock_log import ClockLog
+from cdms_jax.selection.clocks import Alignment
+from cdms_jax.selection.stored import StoredSelection
 from cdms_jax.table.channels import require_channels, without_channels
 from cdms_jax.table.files import published_scan, read_files
 from cdms_jax.table.labelling import labelled
@@ -26,6 +34,8 @@ from cdms_jax.workflows.provenance import provenance
 from cdms_jax.workflows.run import Run
 
 TableInput: TypeAlias = pd.DataFrame | PathLike | Iterable[PathLike] | None
+
+_log = logging.getLogger(__name__)
 
 
 class Scan(NamedTuple):
@@ -57,13 +67,32 @@ def train_on(scan: Scan, settings: TrainSettings, journal: Journal | None = None
         require_channels(scan.table, settings.without_channels)
         table = without_channels(scan.table, settings.without_channels)
         dataset = prepare(table, settings.model.columns() or settings.features, settings.target)
+        alignment = Alignment.of(table) if settings.align_clocks else None
+        clocks = _aligned_in_place(dataset, alignment) if alignment else None
         outcome = run_training(dataset, settings)
-        record = Record.of(scan.table)
+        record = _for_any_event(Record.of(scan.table))
     predictor = predictor_of(dataset, outcome, settings.model, record)
+    if alignment:
+        seen = splits.at(dataset, outcome.seen)
+        predictor = replace(predictor, slips=fit_policy(alignment, dataset, seen, predictor.estimate))
     metrics = metrics_of(dataset, outcome, simulated=record.simulated)
     predictions = predictions_of(table, dataset, outcome)
     stored = settings.to_mapping() | ({} if scan.reading == TableSettings() else {"table": vars(scan.reading)})
-    return Run(predictor, outcome.fit.history, stored, metrics, provenance(scan.checksums), predictions)
+    return Run(predictor, outcome.fit.history, stored, metrics, provenance(scan.checksums), predictions, clocks)
+
+
+def _aligned_in_place(dataset: Dataset, alignment: Alignment) -> ClockLog:
+    alignment.rewrite(dataset.x, np.flatnonzero(dataset.usable), dataset.names)
+    log = ClockLog.of(alignment)
+    if alignment.shifts.any():
+        _log.info(log.summary())
+    return log
+
+
+def _for_any_event(record: Record) -> Record:
+    """A table that an earlier release selected has bounds that only a source's events meet."""
+    selection = StoredSelection.of(record)
+    return replace(record, selection=selection.for_any_event().to_stored()) if selection else record
 
 
 def job_of(scan: Scan, settings: TrainSettings) -> list[Any]:

@@ -2,6 +2,7 @@
 # Sweep: the paper's three networks.
 defaults:
   - override /model: dnn2
+align_clocks: false  # the data as published
 features: reduced
 seeds: 50
 hydra:

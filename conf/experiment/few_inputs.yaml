@@ -2,4 +2,5 @@
 # One run: DNN-2 on three columns.
 defaults:
   - override /model: dnn2
+align_clocks: false  # the data as published
 features: [PCstart, PArise, PFstart]

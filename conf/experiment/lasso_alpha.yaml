@@ -2,6 +2,7 @@
 # Sweep: the strength of the Lasso's penalty.
 defaults:
   - override /model: lasso
+align_clocks: false  # the data as published
 seeds: 50
 hydra:
   sweeper:

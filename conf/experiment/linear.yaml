@@ -2,6 +2,7 @@
 # Sweep: the paper's grid of linear models.
 defaults:
   - override /model: ols
+align_clocks: false  # the data as published
 seeds: 50
 hydra:
   sweeper:

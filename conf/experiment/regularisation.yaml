@@ -2,6 +2,7 @@
 # Sweep: dropout, BatchNorm and an L2 penalty on DNN-2.
 defaults:
   - override /model: dnn2
+align_clocks: false  # the data as published
 features: reduced
 seeds: 50
 hydra:

@@ -2,6 +2,7 @@
 # Sweep: the strength of Ridge's penalty.
 defaults:
   - override /model: ridge
+align_clocks: false  # the data as published
 seeds: 50
 hydra:
   sweeper:

@@ -2,6 +2,7 @@
 # Sweep: the threshold of VIF pruning.
 defaults:
   - override /model: pruned
+align_clocks: false  # the data as published
 features: timing
 seeds: 50
 hydra:

@@ -39,7 +39,9 @@ def first_split(table, features):
     ],
 )
 def test_medians_on_the_real_scan_are_the_reference_values(scan, model, features, expected):
-    rmse = cdms.train(scan, model=model, features=features, seeds=50, split=QUICK).metrics["rmse_mm"]
+    rmse = cdms.train(scan, model=model, features=features, seeds=50, split=QUICK, align_clocks=False).metrics[
+        "rmse_mm"
+    ]
     assert (median(rmse["validation"]), median(rmse["held_out"])) == pytest.approx(expected, abs=0.03)
 
 
@@ -55,7 +57,10 @@ def test_medians_on_the_real_scan_are_the_reference_values(scan, model, features
     ids=["ols", "ridge", "lasso", "pca"],
 )
 def test_predictions_on_one_split_are_scikit_learns(scan, model, steps, features):
-    data, run = first_split(scan, features), cdms.train(scan, model=model, features=features, split=QUICK)
+    data, run = (
+        first_split(scan, features),
+        cdms.train(scan, model=model, features=features, split=QUICK, align_clocks=False),
+    )
     theirs = pipeline.make_pipeline(preprocessing.StandardScaler(), *steps).fit(
         data.x[data.train_events(0)], data.y[data.train_events(0), 0] / 41.9
     )
@@ -124,9 +129,9 @@ def test_vif_pruning_and_t_tests_are_those_of_statsmodels(scan):
     ("model", "expected"), [({"column": "PCr20"}, 2.125), ({"column": "Cr30", "minus": "Ar30"}, 2.332)]
 )
 def test_the_sinh_gives_the_reference_values(scan, model, expected):
-    assert cdms.train(scan, model={"name": "sinh", **model}).metrics["rmse_mm"]["held_out"] == pytest.approx(
-        [expected], abs=0.002
-    )
+    assert cdms.train(scan, model={"name": "sinh", **model}, align_clocks=False).metrics["rmse_mm"][
+        "held_out"
+    ] == pytest.approx([expected], abs=0.002)
 
 
 def test_the_sinh_is_scipys_fit():

@@ -23,7 +23,7 @@ def train(epochs=30, learning_rate=0.02, patience=None, **settings):
 
 
 def test_dnn2_and_dnn5_behave_as_published(scan):
-    options = {"features": "reduced", "seeds": 5, "split": {"inner_folds": 0}}
+    options = {"features": "reduced", "seeds": 5, "split": {"inner_folds": 0}, "align_clocks": False}
     two, five = (cdms.train(scan, model=name, **options).metrics["rmse_mm"] for name in ("dnn2", "dnn5"))
     assert 1.3 < median(two["validation"]) < 1.65
     assert 1.4 < median(two["held_out"]) < 2.2

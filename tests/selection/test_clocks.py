@@ -173,3 +173,19 @@ def test_no_slip_is_taken_out_twice():
 def test_each_run_is_aligned_from_its_own_events():
     table = with_slips(CLEAN, [("B", 4.8, 100)])
     np.testing.assert_array_equal(Alignment.of(table).shifts[SECOND_RUN], Alignment.of(table.loc[SECOND_RUN]).shifts)
+
+
+def test_training_aligns_unless_told_not_to(tmp_path):
+    table = with_slips(CLEAN, [("C", 8.0, 60), ("A", -6.4, 120)])
+    options = {"model": "ridge", "split": {"positions_mm": [-33.6]}}
+    runs = [
+        cdms.train(CLEAN, **options),
+        cdms.train(table, **options),
+        cdms.train(table, align_clocks=False, **options),
+    ]
+    clean, mended, left_in = (run.metrics["rmse_mm"]["held_out"][0] for run in runs)
+    assert mended < 1.05 * clean < left_in / 2
+    assert "PBshift" not in cdms.select(table, align_clocks=False)
+    folder = runs[1].save(tmp_path / "run")
+    assert "Took out 2 clock slips, in 1 of 6 runs" in (folder / "report.html").read_text()
+    assert cdms.load(folder).clocks == runs[1].clocks
