@@ -6,6 +6,7 @@ from jaxtyping import Float
 
 from cdms_jax import features
 from cdms_jax.errors import listed, require
+from cdms_jax.evaluation.amplitudes import with_amplitudes
 from cdms_jax.features import COORDINATES, FEATURE_SETS, TARGETS
 from cdms_jax.settings import require_choice
 from cdms_jax.table import derived
@@ -34,7 +35,8 @@ def choose_targets(
     return target, derived.matrix(table, target, None)
 
 
-def choose_features(intake: Intake, chosen: str | tuple[str, ...]) -> tuple[str, ...]:
+def choose_features(intake: Intake, chosen: str | tuple[str, ...], *, waveforms: bool = False) -> tuple[str, ...]:
+    """With `waveforms`, "auto" also takes the multi-template amplitudes."""
     table = intake.table
     if not isinstance(chosen, str):
         names = tuple(name if name in table else features.canonical(name) for name in chosen)
@@ -46,8 +48,13 @@ def choose_features(intake: Intake, chosen: str | tuple[str, ...]) -> tuple[str,
     )
     if chosen == "auto":
         quantities = {parsed[1] for name in table if (parsed := features.parse(name))}
-        chosen = "timing" if quantities & set(features.CROSSINGS) else "reduced"
-    require_choice(chosen, "features", ("auto", *FEATURE_SETS))
+        times = choose_features(intake, "timing" if quantities & set(features.CROSSINGS) else "reduced")
+        return with_amplitudes(intake, times) if waveforms else times
+    require_choice(chosen, "features", ("auto", *FEATURE_SETS, "amplitudes"))
+    if chosen == "amplitudes":
+        count = features.template_count(table.columns)
+        require(count, "has no multi-template amplitudes such as PAamp0. Extract its traces again to get them.")
+        return features.amplitude_names(intake.channels, count)
     return features.feature_names(chosen, intake.channels, intake.reference)
 
 

@@ -11,9 +11,11 @@ from jaxtyping import Bool, Float, Int
 
 from cdms_jax import features
 from cdms_jax.errors import listed, require
+from cdms_jax.evaluation.amplitudes import amplitude_columns, amplitudes_of
 from cdms_jax.evaluation.choosing import choose_features, choose_targets
 from cdms_jax.features import TARGETS
 from cdms_jax.flags import Flag
+from cdms_jax.models.data import Amplitudes
 from cdms_jax.table import derived, physics
 from cdms_jax.table.intake import Intake, take_in
 from cdms_jax.table.marks import Marks
@@ -41,6 +43,7 @@ class Dataset:
     targets: tuple[str, ...]
     reference: str | None
     marks: Marks  # why each of the table's rows is left out
+    amplitudes: Amplitudes | None = None
 
     @functools.cached_property
     def usable(self) -> Bool[np.ndarray, " row"]:
@@ -57,13 +60,20 @@ class Dataset:
         return self.marks.counts(first_only=True)
 
 
-def prepare(table: pd.DataFrame, chosen: str | tuple[str, ...], target: tuple[str, ...] | None = None) -> Dataset:
-    """`table` is in the form that `read_table` gives."""
+def prepare(
+    table: pd.DataFrame,
+    chosen: str | tuple[str, ...],
+    target: tuple[str, ...] | None = None,
+    *,
+    waveforms: bool = False,
+    lines_kev: tuple[float, ...] | None = None,
+) -> Dataset:
+    """`table` is in the form that `read_table` gives. `waveforms` is for a model that reads them."""
     intake = take_in(table)
     if dead := sorted(set(features.channels_of(filter(features.is_time, table))) - set(intake.channels)):
         _log.warning("Channel %s has no values in this table, and is not used.", listed(dead))
     targets, y = choose_targets(table, target)
-    names = choose_features(intake, chosen)
+    names = choose_features(intake, chosen, waveforms=waveforms)
     require(not set(names) & {*TARGETS, *targets}, "The position cannot be one of the features.")
     require(
         Record.of(table).templates != MIXED or not features.uses_calibration(names),
@@ -71,13 +81,15 @@ def prepare(table: pd.DataFrame, chosen: str | tuple[str, ...], target: tuple[st
         "Extract the files together, or with --calibration.",
     )
     columns = derived.columns(intake.table, names, intake.reference)
-    marks = _marked(intake, columns, y)
+    places = amplitude_columns(table, names) if waveforms else None
+    marks = _marked(intake, columns if places is None else [columns[place] for place in places.flat], y)
     runs = _positions_without_strays(table, y, marks).numbers
     rows = np.flatnonzero(marks.clean)
     where = centres(y[rows], runs)
     _require_a_scan(y[rows], where, targets)
     x = derived.stacked(columns, None if marks.clean.all() else rows)
-    dataset = Dataset(x, y[rows], runs, where, names, targets, intake.reference, marks)
+    amplitudes = None if places is None else amplitudes_of(table, rows, names, places, lines_kev)
+    dataset = Dataset(x, y[rows], runs, where, names, targets, intake.reference, marks, amplitudes)
     if len(rows) < len(table):
         _log.warning(
             "%d of %d rows are left out: %s.", len(table) - len(rows), len(table), features.tally(dataset.left_out)

@@ -100,7 +100,9 @@ def training_data(dataset: Dataset, jobs: Sequence[Job], split: Split) -> Traini
         fewest >= _FEWEST_EVENTS, f"leaves {fewest} events to learn from, and at least {_FEWEST_EVENTS} are needed."
     )
     seeds = np.array([job.seed for job in jobs])
-    return TrainingData(dataset.x, dataset.y, dataset.names, dataset.runs, hidden, seeds, split.validation_share)
+    return TrainingData(
+        dataset.x, dataset.y, dataset.names, dataset.runs, hidden, seeds, split.validation_share, dataset.amplitudes
+    )
 
 
 def label(position: np.ndarray) -> str:

@@ -1,6 +1,7 @@
 """What every model provides."""
 
 import abc
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
@@ -28,6 +29,14 @@ class Estimate(NamedTuple):
     energy: Float[Array, " event"] | None = None  # in keV
     energy_spread: Float[Array, " event"] | None = None  # its standard error
     misfit: Float[Array, " event"] | None = None  # the event's χ² against the model, over its degrees of freedom
+    noise_spread: Float[Array, "event target"] | None = None  # the part of `spread` that is known, and needs no factor
+
+    def scaled(self, factor: Any) -> "Estimate":
+        """With σ for its spread, in NumPy or in JAX."""
+        spread: Any = self.spread
+        if self.noise_spread is None:
+            return self._replace(spread=spread * factor)
+        return self._replace(spread=((spread * factor) ** 2 + self.noise_spread**2 * (1 - factor**2)) ** 0.5)
 
 
 class Model(abc.ABC):
@@ -35,6 +44,7 @@ class Model(abc.ABC):
 
     kind: ClassVar[str]
     uses_seed: ClassVar[bool] = True  # if not, one fit serves every seed
+    reads_waveforms: ClassVar[bool] = False  # if so, `features=auto` adds the multi-template amplitudes
 
     def columns(self) -> tuple[str, ...] | None:
         """The inputs, for a model that names its own and ignores `features`."""
@@ -43,6 +53,10 @@ class Model(abc.ABC):
     def optional(self, names: tuple[str, ...]) -> tuple[str, ...]:
         """The features that may be NaN. Where an event has too few left, `predict` gives NaN."""
         return ()
+
+    def variants(self, params: Params, x: Float[np.ndarray, "event feature"]) -> Iterator[tuple[np.ndarray, Params]]:
+        """Rows that need other parameters than these, as for a dead channel, with theirs. All have a seed axis."""
+        return iter(())
 
     def for_prediction(self) -> "Model":
         """This model without the settings that only fitting uses, so that a sweep over them compiles once."""

@@ -2,11 +2,21 @@
 
 import functools
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from cdms_jax.models.moments import Moments, moments_of
+
+
+class Amplitudes(NamedTuple):
+    """What is known of the multi-template amplitudes among the features."""
+
+    columns: Int[np.ndarray, "channel template"]  # their places in `x`
+    noise: Float[np.ndarray, "amplitude amplitude"]  # their covariance, a channel at a time
+    delay_generator: Float[np.ndarray, "channel template template"]  # their change for each second of delay
+    energy_kev: Float[np.ndarray, " event"]  # NaN where it is not known
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +32,7 @@ class TrainingData:
     hidden: Bool[np.ndarray, "split position"]
     seeds: Int[np.ndarray, " split"]
     validation_share: float
+    amplitudes: Amplitudes | None = None  # for a model that reads waveforms. Other features may then be NaN
 
     def seen_events(self, split: int) -> Int[np.ndarray, " chosen"]:
         """The split's training and validation events together."""

@@ -34,10 +34,11 @@ class Posterior(NamedTuple):
 
 
 class Opinion(NamedTuple):
-    """One member's estimate."""
+    """One member's estimate. Its position is NaN for an event that it cannot read."""
 
     position: Float[Array, "event target"]
     variance: Float[Array, "event target"]  # as runs that were left out bore out
+    noise_variance: Float[Array, "event target"]  # what a weaker event's noise adds to that
 
 
 def posterior(chart: Map, z: Float[Array, "event axis"], precision: Float[Array, "#event axis"]) -> Posterior:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from cdms_jax import features
 from cdms_jax.models.base import Params
@@ -12,7 +12,7 @@ from cdms_jax.models.blend.folds import RIVAL_POWER, merit
 from cdms_jax.models.blend.forward import ADAPTIVE, CAUTIOUS, Family, fit_forward
 from cdms_jax.models.blend.linear import fit_line
 from cdms_jax.models.blend.posterior import Map, Opinion, posterior
-from cdms_jax.models.blend.runs import RunSums, Seen, events_of_runs, run_sums
+from cdms_jax.models.blend.runs import RunSums, Seen, events_of_runs, run_sums, seen_in
 from cdms_jax.models.data import TrainingData
 from cdms_jax.runtime import eigh, matmul, solve_positive
 
@@ -45,8 +45,9 @@ def gather(data: TrainingData, columns: np.ndarray) -> Timing:
     return Timing(sums, _view(names, _LEADING_EDGE), _view(names), columns)
 
 
-def fit(timing: Timing, seen: Seen) -> tuple[Params, Float[Array, " member"]]:
+def fit(timing: Timing, slots: Int[Array, " slot"]) -> tuple[Params, Float[Array, " member"]]:
     """The parameters, and the members' squared errors."""
+    seen = seen_in(timing.sums, slots)
     centre = matmul(seen.present, seen.mean[:, : len(timing.columns)]) / seen.present.sum()
     cautious, cautious_error = _fit_view(seen, timing.leading_edge, CAUTIOUS)
     adaptive, adaptive_error = _fit_view(seen, timing.everything, ADAPTIVE)
@@ -61,15 +62,16 @@ def grouping(errors: Float[Array, " member"]) -> Float[Array, "group member"]:
     return jnp.array([[*merit(errors[:2], RIVAL_POWER), 0], [0, 0, 1]])
 
 
-def opinions(params: Params, x: Float[Array, "event input"]) -> tuple[list[Opinion], Array]:
-    """Each member's, and which events have all the features."""
+def opinions(params: Params, x: Float[Array, "event input"]) -> list[Opinion]:
     centred = x[:, params["columns"]] - params["centre"][None]
     complete = jnp.isfinite(centred).all(axis=1)
     centred = jnp.where(complete[:, None], centred, 0)
     line = params["line"]
     straight = matmul(centred, line["slopes"]) + line["intercept"][None]
-    forwards = [_opinion(params[name], centred.astype("float32")) for name in ("cautious", "adaptive")]
-    return [*forwards, Opinion(straight, jnp.broadcast_to(line["squared_error"], straight.shape))], complete
+    forwards = [_placed(params[name], centred.astype("float32")) for name in ("cautious", "adaptive")]
+    none = jnp.zeros_like(straight)
+    members = [*forwards, (straight, none + line["squared_error"][None])]
+    return [Opinion(jnp.where(complete[:, None], mean, jnp.nan), variance, none) for mean, variance in members]
 
 
 def _view(names: list[str], quantities: tuple[str, ...] = ()) -> View:
@@ -100,8 +102,9 @@ def _fit_view(whole: Seen, view: View, family: Family) -> tuple[Params, Float[Ar
     return {name: values.astype("float32") for name, values in params.items()}, model.errors.total.sum()
 
 
-def _opinion(params: Params, centred: Float[Array, "event feature"]) -> Opinion:
+def _placed(params: Params, centred: Float[Array, "event feature"]) -> tuple[Array, Array]:
+    """The position and its variance."""
     chart = Map(*(params[name] for name in Map._fields))
     z = matmul(centred, params["axes"])
     found = posterior(chart, z, jnp.ones_like(z[:1]))
-    return Opinion(found.mean, found.variance * matmul(found.weight, chart.doubt)[:, None])
+    return found.mean, found.variance * matmul(found.weight, chart.doubt)[:, None]

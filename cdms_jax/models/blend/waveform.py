@@ -1,0 +1,180 @@
+"""The member that reads whole waveforms: the forward model, with each event's own noise added to its scatter.
+
+The event's energy and the delay that all its channels share are unknowns beside its position. On axes that make
+both the scatter and the noise diagonal, an event's noise costs one division an axis.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from cdms_jax.models.base import Params
+from cdms_jax.models.blend.forward import ADAPTIVE, fit_forward
+from cdms_jax.models.blend.posterior import Map, Opinion, Posterior, information, posterior, small_inverse
+from cdms_jax.models.blend.runs import RunSums, events_of_runs, run_sums, seen_in
+from cdms_jax.models.blend.shapes import delay_direction, shapes_of
+from cdms_jax.models.data import Amplitudes, TrainingData
+from cdms_jax.runtime import eigh, matmul
+
+MEMBER = "forward model, whole waveforms"
+_LOG_ENERGY_PRIOR = 30.0  # the σ of each unknown's prior, wide enough to be none
+_DELAY_PRIOR_S = 100e-6
+_LEAST_SIGNIFICANCE = 5.0  # of the pulse. Below it, the search for the delay could have found as much in noise
+
+
+class Waveforms(NamedTuple):
+    """What the splits share."""
+
+    sums: RunSums  # of the features for 1 keV, or for a total height of 1 in a run without known energies
+    log_response: Float[np.ndarray | Array, " run"]  # of the total height for each keV; NaN in such a run
+    faintness: Float[np.ndarray | Array, " run"]  # the mean of the heights' inverse squared geometric mean
+    columns: Any  # (channel, template)
+    noise: Float[np.ndarray | Array, "amplitude amplitude"]
+    delay_generator: Float[np.ndarray | Array, "channel template template"]
+
+
+class Reading(NamedTuple):
+    """All is NaN for an event without amplitudes, and all but the faintness for one without a pulse."""
+
+    opinion: Opinion
+    faintness: Float[Array, " event"]  # its noise variance over the scan's, for its height
+    energy: Float[Array, " event"] | None  # None if the scan gave no energy scale
+    energy_spread: Float[Array, " event"] | None
+    misfit: Float[Array, " event"]
+
+
+def gather(data: TrainingData, amplitudes: Amplitudes) -> Waveforms:
+    known = np.isfinite(amplitudes.energy_kev)
+    has_energies = np.bincount(data.runs, known) > 0
+    events = events_of_runs(data.runs, known | ~has_energies[data.runs])
+    height_noise = _height_noise(amplitudes.noise, len(amplitudes.columns))
+    log_response, faintness = np.full((2, len(events)), np.nan)
+    features = []
+    for run, some in enumerate(events):
+        shapes = shapes_of(data.x[some][:, amplitudes.columns].astype(float), height_noise)
+        faintness[run] = np.exp(-2 * shapes[..., 0].mean(axis=1)).mean()
+        total = np.exp(shapes[..., 0]).sum(axis=1)
+        log_response[run] = np.log(total / amplitudes.energy_kev[some]).mean()
+        shapes[..., 0] -= np.log(amplitudes.energy_kev[some] if has_energies[run] else total)[:, None]
+        features.append(shapes.reshape(len(some), -1))
+    sums = run_sums(features, [data.y[some] for some in events])
+    return Waveforms(sums, log_response, faintness, amplitudes.columns, amplitudes.noise, amplitudes.delay_generator)
+
+
+def fit(shared: Waveforms, slots: Int[Array, " slot"], line_width: Array) -> tuple[Params, Float[Array, ""]]:
+    """The parameters, and the squared error of position at the scan's energy."""
+    channels, templates = shared.columns.shape
+    width = channels * templates
+    is_height = _is_height(channels, templates)
+    seen = seen_in(shared.sums, slots)
+    # A run without energies is taken to have the others' response.
+    response = jnp.where(slots >= 0, jnp.asarray(shared.log_response)[slots], jnp.nan)
+    lacking = jnp.isnan(response) * jnp.nan_to_num(jnp.nanmean(response))
+    seen = seen._replace(mean=seen.mean.at[:, :width].add(jnp.outer(lacking, is_height)))
+
+    share = seen.present / seen.present.sum()
+    usual = matmul(share, seen.mean[:, :width]).reshape(channels, templates)
+    delay = delay_direction(usual, jnp.asarray(shared.delay_generator)).ravel()
+    nuisances = jnp.stack([_LOG_ENERGY_PRIOR * is_height, _DELAY_PRIOR_S * delay])
+    same_channel = jnp.asarray(np.kron(np.eye(channels), np.ones((templates, templates))))
+    model = fit_forward(seen, ADAPTIVE, same_channel, nuisances)
+
+    # The noise of the features, for the scan's usual event.
+    faintness = matmul(share, jnp.where(slots >= 0, jnp.asarray(shared.faintness)[slots], 0))
+    log_heights = usual[:, 0] - usual[:, 0].mean() - jnp.log(faintness) / 2
+    heights = jnp.repeat(jnp.exp(log_heights), templates)
+    params = {
+        "chart": {name: values.astype("float32") for name, values in model.chart._asdict().items()},
+        "columns": shared.columns,
+        "centre": model.centre,
+        "log_heights": log_heights,
+        "height_noise": _height_noise(shared.noise, channels),
+        "covariance": model.covariance,
+        "noise": shared.noise / jnp.outer(heights, heights),
+    }
+    params |= for_channels(params, jnp.ones(channels, bool))
+
+    targets = len(model.chart.cell)
+    offset, scatter = (part[targets] * _LOG_ENERGY_PRIOR**2 for part in model.errors)
+    energy_variance = offset + jnp.maximum(scatter - line_width**2, 0)
+    params["energy_variance"] = jnp.where(jnp.isfinite(response).any(), energy_variance, jnp.nan)
+    params["whole_energy_floor"] = params["energy_floor"]
+    return params, model.errors.total[:targets].sum()
+
+
+def for_channels(params: Params, live: Bool[Array, " channel"]) -> Params:
+    """The parameters that depend on which channels there are. The others are marginalised, exactly."""
+    channels, templates = params["columns"].shape
+    used = jnp.repeat(live, templates)
+    variances, directions = eigh(params["covariance"] * jnp.outer(used, used) + jnp.diag(~used))
+    whitening = directions * used[:, None] / jnp.sqrt(variances)[None]
+    noise, rotation = eigh(matmul(whitening.T, matmul(params["noise"], whitening)))
+    axes = matmul(whitening, rotation)
+    energy = _LOG_ENERGY_PRIOR * matmul(_is_height(channels, templates), axes)
+    return {
+        "live": live,
+        "axes": axes,
+        "axis_noise": jnp.maximum(noise, 0),
+        "energy_gain": _LOG_ENERGY_PRIOR * energy,
+        "energy_floor": _LOG_ENERGY_PRIOR**2 * (1 - (energy**2).sum()),  # the variance of its logarithm
+    }
+
+
+def read(params: Params, x: Float[Array, "event input"]) -> Reading:
+    live = params["live"]
+    amplitudes = jnp.where(live[None, :, None], x[:, params["columns"]], 0)
+    complete = jnp.isfinite(amplitudes).all(axis=(1, 2))
+    amplitudes = jnp.where(complete[:, None, None], amplitudes, 0)
+    shapes = shapes_of(amplitudes, params["height_noise"])
+    faintness = jnp.exp(-2 * ((shapes[..., 0] - params["log_heights"][None]) * live[None]).sum(axis=1) / live.sum())
+
+    z = matmul(shapes.reshape(len(x), -1) - params["centre"][None], params["axes"]).astype("float32")
+    # The scatter already holds the noise of the scan's own events.
+    precision = 1 / (1 + jnp.maximum(faintness - 1, 0)[:, None] * params["axis_noise"][None]).astype("float32")
+    chart = Map(**params["chart"]).along(params["axes"].astype("float32"))
+    found = posterior(chart, z, precision)
+    at_the_lines = jnp.minimum(found.variance, matmul(found.weight, _variance_without_noise(chart)))
+    variance = at_the_lines * matmul(found.weight, chart.doubt)[:, None]
+    energy, added_variance, misfit = _at_the_best_fit(params, chart, found, z, precision)
+
+    expected = jnp.exp(params["log_heights"]) * live / params["height_noise"]
+    significance = matmul(amplitudes[..., 0] / params["height_noise"][None], expected) / jnp.linalg.norm(expected)
+    pulse = jnp.where(significance >= _LEAST_SIGNIFICANCE, 1, jnp.nan)
+    opinion = Opinion(found.mean * pulse[:, None], variance, found.variance - at_the_lines)
+    reading = Reading(opinion, jnp.where(complete, faintness, jnp.nan), None, None, misfit * pulse)
+    if "energy_variance" not in params:
+        return reading
+    energy *= jnp.where(jnp.isfinite(params["energy_variance"]), pulse, jnp.nan)
+    return reading._replace(energy=energy, energy_spread=energy * jnp.sqrt(params["energy_variance"] + added_variance))
+
+
+def _at_the_best_fit(
+    params: Params, chart: Map, found: Posterior, z: Array, precision: Array
+) -> tuple[Float[Array, " event"], Float[Array, " event"], Float[Array, " event"]]:
+    """The energy, what this event adds to the variance of its logarithm, and χ² for each feature."""
+    node = found.weight.argmax(axis=1)
+    slope = chart.slope[:, node]
+    residual = z - chart.curve[node] - (slope * (found.mean - chart.nodes[node]).T[..., None]).sum(axis=0)
+    gain = params["energy_gain"][None] * precision
+    energy = jnp.exp((gain * residual).sum(axis=1))
+    noise = (params["energy_gain"][None] ** 2 * (1 - precision)).sum(axis=1)
+    dead = params["energy_floor"] - params["whole_energy_floor"]
+    position = ((gain[None] * slope).sum(axis=2).T ** 2 * found.variance).sum(axis=1)
+    features = params["live"].sum() * params["columns"].shape[1]
+    return energy, noise + dead + position, (residual**2 * precision).sum(axis=1) / features
+
+
+def _variance_without_noise(chart: Map) -> Float[Array, "node target"]:
+    extent = jnp.ptp(chart.nodes, axis=0)
+    covariance, _ = small_inverse(information(chart.slope, jnp.ones_like(chart.curve[:1]), extent))
+    return jnp.stack([row[index][0] for index, row in enumerate(covariance)], axis=1)
+
+
+def _is_height(channels: int, templates: int) -> Float[np.ndarray, " amplitude"]:
+    return np.tile(np.eye(1, templates)[0], channels)
+
+
+def _height_noise(noise: Any, channels: int) -> Any:
+    return noise.diagonal().reshape(channels, -1)[:, 0] ** 0.5
