@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from cdms_jax.features import FEATURE_SETS
 from cdms_jax.io.journal import Journal, keeping
 from cdms_jax.models.data import TrainingData
 from cdms_jax.paper.settings import StudySettings
+from cdms_jax.selection.clocks import Alignment
 from cdms_jax.settings import plain
 from cdms_jax.table.derived import MissingColumnsError
 
@@ -33,7 +35,9 @@ class Trial(NamedTuple):
 
 class Bench:
     def __init__(self, table: pd.DataFrame, settings: StudySettings, journal: Journal | None) -> None:
-        self.table, self.settings, self._journal = table, settings, journal
+        self.table = table
+        self.settings = settings
+        self._journal = journal
         self.rows: list[dict[str, Any]] = []
         self.skipped: list[str] = []
         self._target = (settings.target,) if settings.target else None
@@ -41,10 +45,8 @@ class Bench:
             name: dataset for name in FEATURE_SETS if (dataset := self._prepared(name, f"The feature set {name}"))
         }
         require(self.datasets, f"gives none of the feature sets. {' '.join(self.skipped[:1])}")
-        self.simplest, self.best = (
-            next(iter(self.datasets)),
-            "timing" if "timing" in self.datasets else next(iter(self.datasets)),
-        )
+        self.simplest = next(iter(self.datasets))
+        self.best = "timing" if "timing" in self.datasets else next(iter(self.datasets))
         self.hidden = functools.cache(lambda name: splits.outer_folds(self.datasets[name], settings.split)[0])
         require(self.hidden(self.best), "The study needs held-out positions, and split.positions_mm is empty.")
         self.data = functools.cache(self._data)
@@ -52,16 +54,28 @@ class Bench:
     def held(self, name: str) -> np.ndarray:
         return splits.at(self.datasets[name], self.hidden(name))
 
+    @functools.cached_property
+    def alignment(self) -> Alignment | None:
+        return Alignment.of(self.table)
+
     def train(self, label: str, features: str | tuple[str, ...], **values: Any) -> Trial | None:
-        """None, with a note, where the table lacks the columns. Error bars are not needed here, so no inner folds."""
+        """None, with a note, where the table lacks the columns."""
+        dataset = self.datasets[features] if isinstance(features, str) else self._prepared(features, label)
+        return None if dataset is None else self.trial(label, dataset, **values)
+
+    def trial(self, label: str, dataset: Dataset, **values: Any) -> Trial:
+        """Error bars are not needed here, so there are no inner folds."""
         split = plain(self.settings.split) | {"inner_folds": 0} | values.pop("split", {})
         settings = TrainSettings.from_mapping({"seeds": self.settings.seeds, **values, "split": split})
-        dataset = self.datasets[features] if isinstance(features, str) else self._prepared(features, label)
-        if dataset is None:
-            return None
         journal = self._journal and Journal(self._journal.folder / label)
         with keeping(journal):
             return Trial(dataset, run_training(dataset, settings), settings)
+
+    def aligned(self, dataset: Dataset) -> Dataset:
+        x = dataset.x.copy()
+        if self.alignment:
+            self.alignment.rewrite(x, np.flatnonzero(dataset.usable), dataset.names)
+        return replace(dataset, x=x)
 
     def linear_rmse(self, name: str, weights: np.ndarray) -> dict[str, np.ndarray]:
         """For each part, (split, variant), of standardised weights (split, variant, feature)."""
@@ -95,7 +109,7 @@ class Bench:
             len(dataset.targets) == 1,
             f"has the coordinates {', '.join(dataset.targets)}, and the study takes one. Choose it with target=.",
         )
-        return dataset
+        return self.aligned(dataset) if self.settings.align_clocks else dataset
 
     def _data(self, name: str) -> TrainingData:
         jobs = [splits.Job(self.hidden(name), seed) for seed in range(self.settings.seeds)]

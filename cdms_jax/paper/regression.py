@@ -44,7 +44,8 @@ def linear_grid(bench: Bench) -> dict[tuple[str, str, bool], Cell]:
     for name, kind, pca in itertools.product(bench.datasets, (Ols, Ridge, Lasso), (None, PCA_SHARE)):
         model: Linear = kind(pca=pca)
         alphas = ALPHAS[model.kind]
-        path, usual = (model.path(bench.data(name).moments, alphas), int(np.abs(alphas - model.strength).argmin()))
+        path = model.path(bench.data(name).moments, alphas)
+        usual = int(np.abs(alphas - model.strength).argmin())
         weights = path.weights[..., 0]
         cell = Cell(alphas, bench.linear_rmse(name, weights), usual, weights[:, usual], path.zeros[:, usual, 0])
         grid[name, model.kind, bool(pca)] = cell
@@ -58,13 +59,12 @@ def linear_grid(bench: Bench) -> dict[tuple[str, str, bool], Cell]:
 
 
 def importance(bench: Bench) -> Importance:
-    name, moments = bench.best, bench.data(bench.best).moments
+    name = bench.best
+    moments = bench.data(bench.best).moments
     prunings = [Pruned(threshold).prune(moments) for threshold in THRESHOLDS]
     rmse = bench.linear_rmse(name, np.stack([one.weights[..., 0] for one in prunings], axis=1))
-    kept, usual = (
-        np.stack([one.kept.sum(axis=1) for one in prunings], axis=1),
-        THRESHOLDS.index(int(Pruned.threshold)),
-    )
+    kept = np.stack([one.kept.sum(axis=1) for one in prunings], axis=1)
+    usual = THRESHOLDS.index(int(Pruned.threshold))
     shares = pd.Series((p_values(prunings[usual])[..., 0] < _SIGNIFICANCE).mean(axis=0), bench.datasets[name].names)
     bench.note_rmse("importance", name, "pruned", {part: values[:, usual] for part, values in rmse.items()})
     bench.note("importance", name, "pruned", "features kept", kept[:, usual])

@@ -6,7 +6,7 @@ from cdms_jax.errors import require
 from cdms_jax.evaluation.splits import Split
 from cdms_jax.settings import require_choice, require_positive
 
-ANALYSES = ("data", "analytic", "linear", "importance", "networks", "symbolic", "default")
+ANALYSES = ("data", "analytic", "linear", "importance", "networks", "symbolic", "default", "clocks")
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,7 @@ class StudySettings:
     seeds: int = 50
     full: bool = False  # True gives the heavy networks as many seeds and epochs as the rest
     epochs: int = 500
+    align_clocks: bool = False  # True aligns for every analysis, so that the figures are no longer the paper's
     target: str | None = None  # which coordinate, in a table with several
     split: Split = field(default_factory=Split)
     sinh: tuple[str, ...] = ("PCr20", "PCr30-PAr30")  # each a column, or one less another
@@ -27,5 +28,5 @@ class StudySettings:
             require_choice(name, "analyses", ANALYSES)
         require(
             self.split.kind == "held_out",
-            "The study holds out split.positions_mm. Its last part also leaves each position out in turn.",
+            "The study holds out split.positions_mm. Its last parts also leave each position out in turn.",
         )

@@ -12,7 +12,8 @@ from cdms_jax.selection.clocks import US, Alignment, Clocks, measured
 from cdms_jax.selection.order import Ordered
 from cdms_jax.selection.slips import FLOOR_US
 
-_MOST_RUNS, _MOST_EVENTS = 16, 400  # in the sample
+_MOST_RUNS = 16  # in the sample
+_MOST_EVENTS = 400  # of each
 
 
 class Slip(NamedTuple):

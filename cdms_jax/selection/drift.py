@@ -17,10 +17,13 @@ from cdms_jax.selection.steps import MAD_TO_SIGMA
 FEWEST_EVENTS = 20
 _MOST_EVENTS = 20_000  # of one run
 _EVENTS_A_COVARIATE = 5  # with fewer, the covariates would fit the noise
-_WAVES, _POINTS_A_WAVE = 12, 8
+_WAVES = 12
+_POINTS_A_WAVE = 8
 _WAVES_IN_ALL_RUNS = 600
-_STRAY_TIMES, _TIME_MARGIN = 0.02, 0.25  # a timestamp this much of a run beyond nearly all the others is wrong
-_CLIP_SIGMAS, _CLIPPINGS = 4.0, 2
+_STRAY_TIMES = 0.02  # the share of a run's timestamps, at each end, that may be wrong
+_TIME_MARGIN = 0.25  # they are if they lie this share of the run beyond the rest
+_CLIP_SIGMAS = 4.0
+_CLIPPINGS = 2
 _LEAST_NOISE = 1e-4
 _DIGITS = 6
 

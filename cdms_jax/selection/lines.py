@@ -11,7 +11,8 @@ def find_scale(total: np.ndarray, lines_kev: tuple[float, ...], window: float) -
 
     `window` is each line's half width, as a share of its energy.
     """
-    logs, lines = np.sort(np.log(total[total > 0])), np.log(lines_kev)
+    logs = np.sort(np.log(total[total > 0]))
+    lines = np.log(lines_kev)
     if len(logs) < _FEWEST_EVENTS * len(lines):
         return np.nan
     low, high = np.quantile(logs, (0.005, 0.995))
@@ -22,9 +23,11 @@ def find_scale(total: np.ndarray, lines_kev: tuple[float, ...], window: float) -
         return np.searchsorted(logs, centres + half_width) - np.searchsorted(logs, centres - half_width)
 
     # A flat spectrum has half of a window's events in its middle half; a peak has more.
-    middle, whole = counts(window / 2), counts(window)
+    middle = counts(window / 2)
+    whole = counts(window)
     best = np.log1p(middle).sum(axis=1).argmax()
-    inner, outer = middle[best], whole[best]
+    inner = middle[best]
+    outer = whole[best]
     significant = 2 * inner.sum() - outer.sum() > 4 * np.sqrt(outer.sum())
     resolved = (inner >= 0.7 * outer).all() and inner.min() >= max(_FEWEST_EVENTS, inner.max() / 10)
     if not (significant and resolved):

@@ -14,7 +14,8 @@ from cdms_jax.selection.steps import FEWEST_EVENTS, MAD_TO_SIGMA
 
 FLOOR_US = 0.01  # no time is known better, however regular a table looks
 _PAIRS_A_SHAPE = 5  # with fewer, a regression on the shapes would fit the noise
-_BLOCK, _BLOCK_SAMPLE = 60, 15  # events that share a usual shape, and how many of them give it
+_BLOCK = 60  # events that share a usual shape
+_BLOCK_SAMPLE = 15  # how many of them give it
 _ODD_SHAPE = 3.0  # the mean of the shapes' |deviations| in σ, beyond which an event is not the source's
 _MOST_SEARCHES = 4
 _PIECES_A_SIDE = 3
@@ -23,7 +24,8 @@ _WIDEST_SIDE = 2000  # more events than these add nothing to a step's size but d
 _STEP_CHI2 = 14.0  # on top of the χ² that trying every event and channel gives by chance
 _CHANNEL_CHI2 = 20.0  # for each further channel that is said to slip
 # Real runs wander by less than these, which is no slip and costs less than the beam's width.
-SMALLEST_US, _SMALLEST_SIGMAS = 0.6, 0.5  # the second in units of one event's noise
+SMALLEST_US = 0.6
+_SMALLEST_SIGMAS = 0.5  # of one event's noise
 _SHAPE_CHI2 = 10.0
 _SAME_PLACE_SHARE = 0.5  # of the χ² that a shape's change has at its best place
 _SHAPE_SHARE = 0.25  # of the step, by which a shape must change to be its cause

@@ -41,6 +41,7 @@ _PARTS: dict[str, tuple[Callable[[Bench], Any], Callable[[Page, Bench, Any], Non
     "networks": (trials.networks, trial_sections.add_networks),
     "symbolic": (trials.formulas, trial_sections.add_symbolic),
     "default": (trials.default_model, trial_sections.add_default),
+    "clocks": (trials.clock_slips, trial_sections.add_slips),
 }
 
 
@@ -61,7 +62,8 @@ class Study:
         return path
 
     def _page(self) -> Page:
-        published, simulated = self._scan.is_published, Record.of(self._scan.table).simulated
+        published = self._scan.is_published
+        simulated = Record.of(self._scan.table).simulated
         page = Page(
             "The study of arXiv:2404.10971" + (", reproduced" if published else f" on {self._scan.name}"),
             simulated=simulated,
@@ -102,7 +104,8 @@ def reproduce(table: TableInput = None, **settings: Any) -> Study:
 
 
 def study_of(scan: Scan, settings: StudySettings, journal: Journal | None = None) -> Study:
-    names, parts = [name for name in _PARTS if name in settings.analyses], {}
+    names = [name for name in _PARTS if name in settings.analyses]
+    parts = {}
     with blame(scan.name), progress.task("Analyses", len(names)) as advance:
         bench = Bench(scan.table, settings, journal)
         for name in names:
@@ -110,7 +113,7 @@ def study_of(scan: Scan, settings: StudySettings, journal: Journal | None = None
                 parts[name] = part
             advance(1)
     results = pd.DataFrame(bench.rows, columns=_COLUMNS)
-    comparable = scan.is_published and settings.split == StudySettings().split
+    comparable = scan.is_published and settings.split == StudySettings().split and not settings.align_clocks
     results["published"] = [
         PUBLISHED.get(tuple(key), np.nan) if comparable else np.nan for key in results[_KEY].to_numpy()
     ]

@@ -21,6 +21,15 @@ def test_the_linear_part_reproduces_the_paper(data):
     assert any("PCr30-PAr30" in line for line in differences(study.results))
 
 
+def test_the_slips_have_their_own_section(data, tmp_path):
+    study = cdms.reproduce(analyses=["clocks"], seeds=1)
+    ours = study.results.set_index(["model", "quantity"])["ours"]
+    assert ours["", "clock slips"] == 11
+    # Plain NumPy gives 2.06 with the slips typed in, and 2.42 as published.
+    assert ours["ols", "each position left out, RMSE (mm)"] == pytest.approx(2.06, abs=0.08)
+    assert "Row 205523" in (study.save(tmp_path / "study") / "report.html").read_text()
+
+
 def test_statements_follow_the_results():
     rows = [("timing", "ols", 2.0), ("full", "ols", 1.0), ("timing", "ols with PCA", 1.5)]
     results = pd.DataFrame(rows, columns=["features", "model", "ours"]).assign(

@@ -9,7 +9,8 @@ from cdms_jax.report.page import PART_COLOURS, Page, literal
 
 
 def add_data(page: Page, bench: Bench, counts: tuple[int, int]) -> None:
-    dataset, held = bench.datasets[bench.simplest], bench.held(bench.simplest)
+    dataset = bench.datasets[bench.simplest]
+    held = bench.held(bench.simplest)
     page.heading("Data")
     page.text(
         f"{counts[0]:,} model-learning events are split afresh for each seed; "

@@ -14,7 +14,8 @@ _STYLES = dict(zip(PARTS, ("-", "--", "-."), strict=True))
 
 
 def add_linear(page: Page, bench: Bench, grid: dict[tuple[str, str, bool], Cell]) -> None:
-    sets, best = list(bench.datasets), bench.best
+    sets = list(bench.datasets)
+    best = bench.best
     strengths = {kind: grid[best, kind, False].alphas[grid[best, kind, False].usual] for kind in ("ridge", "lasso")}
     page.heading("Linear models")
     page.text(
@@ -55,7 +56,8 @@ def add_linear(page: Page, bench: Bench, grid: dict[tuple[str, str, bool], Cell]
         sharey=True,
     ) as axes:
         for axis, name in zip(axes, sets, strict=True):
-            data, moments = bench.data(name), bench.data(name).moments
+            data = bench.data(name)
+            moments = bench.data(name).moments
             predicted = (data.x - moments.mean[0]) / moments.scale[0] @ grid[name, "ols", False].weights[
                 0
             ] + moments.target_mean[0]

@@ -1,4 +1,4 @@
-"""The sinh, the networks, symbolic regression and the default model."""
+"""The sinh, the networks, symbolic regression, the default model and clock slips."""
 
 import numpy as np
 
@@ -6,8 +6,9 @@ from cdms_jax import features
 from cdms_jax.evaluation.metrics import metrics_of
 from cdms_jax.evaluation.training import PARTS
 from cdms_jax.paper.bench import Bench, Trial
-from cdms_jax.paper.trials import DEPTHS
+from cdms_jax.paper.trials import DEPTHS, Slips
 from cdms_jax.report import plots
+from cdms_jax.report.clocks import add_clocks
 from cdms_jax.report.exhibits import add_exhibits
 from cdms_jax.report.page import COLOURS, PART_COLOURS, Page, literal
 
@@ -28,7 +29,9 @@ def add_analytic(page: Page, bench: Bench, trials: dict[str, Trial]) -> None:
         sharey=True,
     ) as axes:
         for axis, (name, trial) in zip(axes, trials.items(), strict=True):
-            x, y, is_time = trial.dataset.x, trial.dataset.y[:, 0], features.is_time(trial.dataset.names[0])
+            x = trial.dataset.x
+            y = trial.dataset.y[:, 0]
+            is_time = features.is_time(trial.dataset.names[0])
             t = (x[:, 0] - x[:, 1:].sum(axis=1)) * (1e6 if is_time else 1)
             for rows, part, label in ((~trial.held, "train", "model-learning"), (trial.held, "held_out", "held-out")):
                 axis.plot(
@@ -84,7 +87,8 @@ def add_networks(page: Page, bench: Bench, trials: dict[str, Trial]) -> None:
         "Grey ticks mark the training positions, to which deep networks are drawn."
     )
     with page.figure("held_out_histograms", caption, len(hidden), 1, (8, 0.6 + 1.7 * len(hidden)), sharex=True) as axes:
-        low, high = dataset.positions.min(), dataset.positions.max()
+        low = dataset.positions.min()
+        high = dataset.positions.max()
         edges = np.linspace(low - 0.1 * (high - low), high + 0.1 * (high - low), 160)
         for axis, number in zip(axes, hidden, strict=True):
             for name, colour, style in zip(DEPTHS, COLOURS, ("-", "--", ":"), strict=False):
@@ -115,15 +119,23 @@ def _add_model(page: Page, trial: Trial) -> None:
 
 def add_default(page: Page, bench: Bench, trials: dict[str, Trial]) -> None:
     page.heading("Every position left out")
-    page.text(
-        "Real events land anywhere, so this is the error that users live with. "
-        "The default model of cdms train is blend."
-    )
+    page.text("This is the error at a new position on the scan's line. The default model of cdms train is blend.")
+    _add_biases(page, "leave_one_out", trials)
+
+
+def add_slips(page: Page, bench: Bench, slips: Slips) -> None:
+    add_clocks(page, slips.log)
+    if slips.aligned:
+        page.text("The sections above keep these slips in, as the paper does. Below, they are taken out.")
+        _add_biases(page, "leave_one_out_aligned", slips.aligned)
+
+
+def _add_biases(page: Page, figure: str, trials: dict[str, Trial]) -> None:
     caption = (
         "Each position's bias and spread when no event from it is in training. "
         "A bias is that run's own offset, plus any error of interpolation."
     )
-    with page.figure("leave_one_out", caption, 1, len(trials), (9.6, 3.6), sharey=True) as axes:
+    with page.figure(figure, caption, 1, len(trials), (9.6, 3.6), sharey=True) as axes:
         for axis, (name, trial) in zip(axes, trials.items(), strict=True):
             plots.residuals_by_position(
                 axis, metrics_of(trial.dataset, trial.outcome)["positions"], trial.dataset.targets[0]
