@@ -8,7 +8,7 @@ from cdms_jax.extraction.source import Source
 from cdms_jax.features import CROSSINGS, FIT_CHI2, FIT_DELAY, FIT_QUANTITIES, TIME_ZERO, amplitude_names, column
 from cdms_jax.pulses import flags
 from cdms_jax.pulses.event import Measurement
-from cdms_jax.pulses.faults import Fault
+from cdms_jax.pulses.faults import UNREADABLE, Fault
 
 # With these faults a trace's times, or its amplitudes, are still true as far as it has them.
 _TIMES_HOLD = Fault.OFF_TRIGGER | Fault.MISSING_CROSSING | Fault.BAD_FIT
@@ -22,14 +22,14 @@ def pulse_columns(
 ) -> Columns:
     """`flags`, then the amplitudes, the times and the rest of the fits. What a fault spoils is NaN."""
     verdict = flags.verdicts(measured.faults) * live
-    timed = _holds(verdict, _TIMES_HOLD) & ~flags.has(measured.faults, Fault.WEAK) & live
+    timed = _holds(verdict, _TIMES_HOLD) & ~flags.has(measured.faults, Fault.WEAK) & live & ~is_random[:, None]
     timing = _timing_columns(measured, source, timed, live)
     if not source.settings.amplitudes:
         return {"flags": flags.describe(verdict, source.channels), **timing}
 
     verdict[(verdict == 0) & live & np.isnan(measured.fit.sum(axis=2))] = Fault.NO_TEMPLATE
-    # A random trigger is not meant to hold a pulse.
-    sound = _holds(verdict, _FIT_HOLDS) | (is_random[:, None] & _is_plain_noise(measured.faults, verdict))
+    # Random triggers are a fair sample of what the fits give at any moment, so none is picked out by its looks.
+    sound = _holds(verdict, _FIT_HOLDS) | (is_random[:, None] & ~flags.has(verdict, UNREADABLE))
     single = _single_columns(measured, source, sound & live)
     amplitudes = {name: single.pop(name) for name in (column(channel, "amp") for channel in source.channels)}
     multi = _multi_columns(measured, source, sound.all(axis=1, keepdims=True) & live)
@@ -38,10 +38,6 @@ def pulse_columns(
 
 def _holds(verdict: Int[np.ndarray, "event channel"], despite: Fault) -> Bool[np.ndarray, "event channel"]:
     return verdict & ~despite.value == 0
-
-
-def _is_plain_noise(faults: np.ndarray, verdict: np.ndarray) -> Bool[np.ndarray, "event channel"]:
-    return (verdict == Fault.NO_PULSE) & ~flags.has(faults, Fault.BAD_FIT)
 
 
 def _timing_columns(

@@ -41,7 +41,7 @@ class Extraction:
 
     def key(self, number: int) -> str:
         """An input's name in the journal. It changes with the file and with the way it is measured."""
-        item, wiring = self.inputs[number]
+        item, wiring, _ = self.inputs[number]
         return digest([identity(item) if isinstance(item, Path) else number, wiring.rows, self.record.stamp])
 
     def measure(self, number: int, journal: Journal) -> measuring.Summary:
@@ -63,6 +63,13 @@ class Extraction:
         reasons = Counter[str]()
         if summary.notes:
             _log.warning("%s: %s", source.name, summary.notes)
+        if source.pulse_offset:
+            _log.warning(
+                "%s: its pulses start at sample %d, not %d, and are measured there.",
+                source.name,
+                source.pretrigger_samples,
+                source.pretrigger_samples - source.pulse_offset,
+            )
         if not live.all():
             _log.warning(
                 "%s: channel %s is dead throughout, or missing, and its columns are NaN.",
@@ -121,7 +128,7 @@ def plan(
             f"{first.sample_rate_hz:g} Hz. Extract them apart.",
         )
     wirings = together({source.name: (source.traces, source.wiring) for source in sources})
-    wired = [Wired(item, wiring) for item, wiring in zip(inputs, wirings, strict=True)]
+    wired = [Wired(*one) for one in zip(inputs, wirings, (source.pulse_offset for source in sources), strict=True)]
     if first.traces.ports and first.wiring.guessed:
         _log.warning(
             "%s: does not state its wiring, so the names %s only tell its channels apart. Maps need the true ones: "

@@ -10,6 +10,7 @@ import numpy as np
 
 from cdms_jax.detector import PRETRIGGER_SAMPLES, SAMPLE_RATE_HZ, Detector
 from cdms_jax.errors import blame, listed, require
+from cdms_jax.extraction.triggers import pulse_offset
 from cdms_jax.extraction.wiring import ABSENT, Wiring, wiring_of
 from cdms_jax.io.traces import Batch, ReadSettings, Traces, open_traces
 from cdms_jax.io.traces.base import Loader, from_array
@@ -24,6 +25,7 @@ class Wired(NamedTuple):
 
     item: Input
     wiring: Wiring
+    pulse_offset: int
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class Source:
     sample_rate_hz: float
     pretrigger_samples: int
     settings: ExtractSettings
+    pulse_offset: int = 0  # by which the data have moved the trigger from where it was stated or assumed
 
     @property
     def channels(self) -> tuple[str, ...]:
@@ -70,7 +73,7 @@ class Source:
         own = batch and not self.settings.detector.pretrigger_samples and batch.pretrigger_samples
         samples = batch.traces.shape[2] if batch else self.traces.samples
         with blame(self.name):
-            trigger = own or self.pretrigger_samples
+            trigger = own + self.pulse_offset if own else self.pretrigger_samples
             return windows_for(
                 self.settings.pulses, samples=samples, sample_rate_hz=self.sample_rate_hz, trigger=trigger
             )
@@ -101,7 +104,7 @@ class Source:
 @contextmanager
 def open_source(item: Input | Wired, settings: ExtractSettings, expected: Expected | None = None) -> Iterator[Source]:
     """Settings beat what a file states, which beats what a model expects, which beats the defaults."""
-    item, settled = item if isinstance(item, Wired) else (item, None)
+    item, settled, offset = item if isinstance(item, Wired) else (item, None, None)
     name = str(item) if isinstance(item, Path) else "traces"
     with blame(name):
         opened = (
@@ -115,7 +118,10 @@ def open_source(item: Input | Wired, settings: ExtractSettings, expected: Expect
             voices = (settings.detector, traces.stated, expected.setup.detector if expected else Detector())
             rate = next(filter(None, (one.sample_rate_hz for one in voices)), SAMPLE_RATE_HZ)
             trigger = next(filter(None, (one.pretrigger_samples for one in voices)), PRETRIGGER_SAMPLES)
-            source = Source(name, traces, wiring, rate, trigger, settings)
+            if offset is None:
+                sought = settings.pulses.find_start and not settings.detector.pretrigger_samples
+                offset = pulse_offset(traces, trigger, rate, settings.pulses) if sought else 0
+            source = Source(name, traces, wiring, rate, trigger + offset, settings, offset)
             source.windows()
             if expected:
                 _require_fit(source, expected)

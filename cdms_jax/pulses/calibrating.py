@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from cdms_jax.features import CROSSINGS, TIME_ZERO
 from cdms_jax.pulses import batch, flags, learning, noise
 from cdms_jax.pulses.calibration import Calibration
-from cdms_jax.pulses.event import Measurement
+from cdms_jax.pulses.event import starts
 from cdms_jax.pulses.sample import ENOUGH, Sample
+from cdms_jax.pulses.settings import Windows
 
 _NOISE_FLOOR = 1e-4  # of the pulse height, so that noiseless traces still have a filter
 _CROSS_TALK = 0.03  # a channel that never reaches this share of the others' height has no pulses of its own
@@ -32,8 +32,7 @@ def calibrate(
     averages = _with_weak_pulses(averages, sample)
     template, height, pulses = (np.array(part) for part in zip(*averages, strict=True))
     floor = (_NOISE_FLOOR * height) ** 2 / sample_rate_hz
-    randoms = sample.empty & sample.is_random
-    noise_psd = _noise(sample, randoms, sample_rate_hz, floor)
+    noise_psd = _noise(sample, sample.randoms, sample_rate_hz, floor)
     polarity = np.where(height < 0, -1.0, 1.0)
     calibration = Calibration(channels, sample_rate_hz, sample.windows.trigger, template, noise_psd, pulses, polarity)
     empty = sample.empty
@@ -41,7 +40,7 @@ def calibrate(
         basis, has_pulse = learning.learn_basis(sample, calibration, np.abs(height), units, floor)
         calibration = replace(calibration, basis=basis)
         empty = empty & ~has_pulse
-    if randoms.sum() < ENOUGH <= empty.sum():
+    if sample.randoms.sum() < ENOUGH <= empty.sum():
         return replace(calibration, noise_psd=_noise(sample, empty, sample_rate_hz, floor))
     return calibration
 
@@ -52,7 +51,7 @@ def _average_of_clean(sample: Sample, channel: int) -> _Average:
         return _Average(np.full(sample.windows.samples, np.nan), np.nan, 0)
     heights = sample.timing.height[clean, channel]
     shapes = sample.levelled(clean, channel) / heights[:, None]
-    template = _aligned_sum(shapes, _starts(sample.timing)[clean, channel], sample.windows.trigger)
+    template = _aligned_mean(shapes, starts(sample.timing)[clean, channel], sample.windows)
     return _Average(template, np.copysign(np.abs(heights).mean(), np.median(heights)), len(heights))
 
 
@@ -70,26 +69,25 @@ def _with_weak_pulses(averages: list[_Average], sample: Sample) -> list[_Average
     result = list(averages)
     for channel in np.flatnonzero(wanted & is_pulse):
         shape = means[channel, None] / heights[channel]
-        template = _aligned_sum(shape, _starts(timing)[:, channel], sample.windows.trigger)
+        template = _aligned_mean(shape, starts(timing)[:, channel], sample.windows)
         result[channel] = _Average(template, heights[channel], triggered[:, channel].sum())
     return result
 
 
-def _starts(timing: Measurement) -> Float[np.ndarray, "event channel"]:
-    return timing.peak + timing.times[..., CROSSINGS.index(TIME_ZERO)]
-
-
-def _aligned_sum(
-    shapes: Float[np.ndarray, "event sample"], starts: Float[np.ndarray, " event"], trigger: int
+def _aligned_mean(
+    shapes: Float[np.ndarray, "event sample"], begins: Float[np.ndarray, " event"], windows: Windows
 ) -> Float[np.ndarray, " sample"]:
-    """Of pulses moved to start at the trigger, scaled to a peak of 1."""
+    """Of pulses moved to start at the trigger, scaled to a peak of 1.
+
+    The peak of a few is mostly noise, so those keep the scale that their filtered heights gave them.
+    """
     samples = shapes.shape[1]
     total = np.zeros(samples)
-    for shape, shift in zip(shapes, starts.round().astype(int) - trigger, strict=True):
+    for shape, shift in zip(shapes, begins.round().astype(int) - windows.trigger, strict=True):
         first = max(shift, 0)
         last = samples + min(shift, 0)
         total[first - shift : last - shift] += shape[first:last]
-    return total / total.max()
+    return total / (total[slice(*windows.peak)].max() if len(shapes) >= ENOUGH else len(shapes))
 
 
 def _noise(

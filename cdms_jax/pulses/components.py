@@ -3,6 +3,8 @@
 import numpy as np
 from jaxtyping import Complex, Float
 
+from cdms_jax.pulses.settings import Windows
+
 _POWER_STEPS = 8
 _ASSUMED_SHARE = 0.005  # of a pulse, in each of the templates that need no events
 _ABOVE_NOISE = 1.5  # or this much more than the largest component that noise alone would give
@@ -53,16 +55,15 @@ def learnt(
     for _ in range(_POWER_STEPS):
         directions = np.linalg.qr(rest.T @ (rest @ directions)).Q
     directions = directions @ np.linalg.svd(rest @ directions, full_matrices=False).Vh.T
-    components = np.ascontiguousarray(directions.T).view(complex) * np.sqrt(power[1:])
-    return orthogonal(np.vstack([templates[:2], np.pad(components, ((0, 0), (1, 0)))]), power)
+    return orthogonal(np.vstack([templates[:2], _coloured(directions.T, power)]), power)
 
 
 def mean_pulse(
-    pulses: Complex[np.ndarray, "event frequency"], heights: Float[np.ndarray, " event"], samples: int
+    pulses: Complex[np.ndarray, "event frequency"], heights: Float[np.ndarray, " event"], windows: Windows
 ) -> Complex[np.ndarray, " frequency"]:
     """With a peak of 1. Weak pulses count for less."""
     mean = (_weights(heights) ** 2 * heights) @ pulses
-    return mean / np.fft.irfft(mean, samples).max()
+    return mean / np.fft.irfft(mean, windows.samples)[slice(*windows.peak)].max()
 
 
 def residuals(
@@ -70,17 +71,26 @@ def residuals(
     spectra: Complex[np.ndarray, "event frequency"],
     power: Float[np.ndarray, " frequency"],
 ) -> Complex[np.ndarray, "event frequency"]:
-    """What a fit leaves of each trace, scaled up at each frequency for the noise that the fit took with it."""
+    """What a fit leaves of each trace."""
     axes = _axes(templates, power)
     white = _whitened(spectra, power)
-    rest = (white - white @ axes.T @ axes).view(complex)
-    leverage = (np.abs(axes.view(complex)) ** 2).sum(axis=0) / 2
-    return np.pad(rest * np.sqrt(power[1:] / (1 - leverage)), ((0, 0), (1, 0)))
+    return _coloured(white - white @ axes.T @ axes, power)
+
+
+def noise_taken(
+    templates: Complex[np.ndarray, "template frequency"], power: Float[np.ndarray, " frequency"]
+) -> Complex[np.ndarray, "template frequency"]:
+    """Each template, at the size that a fit to noise alone typically gives it."""
+    return _coloured(_axes(templates, power) / np.sqrt(2), power)
 
 
 def _whitened(spectra: Complex[np.ndarray, "row frequency"], power: np.ndarray) -> Float[np.ndarray, "row part"]:
     """Real vectors whose dot products are those of the spectra under the noise. DC is left out."""
     return np.ascontiguousarray(spectra[:, 1:] / np.sqrt(power[1:]), complex).view(float)
+
+
+def _coloured(white: Float[np.ndarray, "row part"], power: np.ndarray) -> Complex[np.ndarray, "row frequency"]:
+    return np.pad(np.ascontiguousarray(white).view(complex) * np.sqrt(power[1:]), ((0, 0), (1, 0)))
 
 
 def _axes(

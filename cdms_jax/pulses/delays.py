@@ -1,5 +1,7 @@
 """Finding a pulse's delay from the low frequencies alone, which takes a short inverse transform."""
 
+import math
+
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Complex, Float
@@ -12,21 +14,25 @@ def at_all_delays(filtered: Complex[Array, " frequency"]) -> Float[Array, " dela
     return len(filtered) * jnp.fft.irfft(jnp.pad(filtered, (0, 1)))
 
 
-def best_delay(filtered: Complex[Array, " frequency"], windows: Windows) -> Float[Array, ""]:
-    """The delay in samples, within ±max_delay, at which Re Σ filtered e^(iωd) is largest."""
+def best_delay(
+    filtered: Complex[Array, " frequency"], windows: Windows, latest: Float[Array, ""] | int
+) -> Float[Array, ""]:
+    """The delay in samples, from −max_delay to `latest`, at which Re Σ filtered e^(iωd) is largest."""
     step = windows.samples / (2 * len(filtered))
-    reach = min(int(np.ceil(windows.max_delay / step)), len(filtered) - 2)
+    early = min(math.ceil(windows.max_delay / step), len(filtered) - 2)
+    late = min(math.ceil((windows.max_delay + windows.channel_lag) / step), len(filtered) - 2)
     circular = at_all_delays(filtered)
-    values = jnp.concatenate([circular[-reach - 1 :], circular[: reach + 2]])
+    values = jnp.concatenate([circular[-early - 1 :], circular[: late + 2]])
     before, here, after = values[:-2], values[1:-1], values[2:]
-    # Each point stands for the top of the parabola through it and its neighbours.
+    grid = np.arange(-early, late + 1, dtype=np.float32) * np.float32(step)
+    # Each point stands for the top of the parabola through it and its neighbours, as far as that is allowed.
     slope = (after - before) / 2
     bend = 2 * here - before - after
-    offset = jnp.clip(slope / jnp.where(bend > 0, bend, jnp.inf), -1.0, 1.0)
-    delays = jnp.clip(
-        (np.arange(-reach, reach + 1, dtype=np.float32) + offset) * step, -windows.max_delay, windows.max_delay
-    )
-    return jnp.where(here == here.max(), delays, windows.max_delay).min()
+    vertex = jnp.where(bend > 0, slope / jnp.where(bend > 0, bend, 1.0), jnp.sign(slope))
+    delays = jnp.clip(grid + step * jnp.clip(vertex, -1.0, 1.0), -windows.max_delay, latest)
+    offset = (delays - grid) / step
+    tops = jnp.where(grid < latest + step, here + offset * (slope - bend * offset / 2), -jnp.inf)
+    return jnp.where(tops == tops.max(), delays, latest).min()
 
 
 def advance(delay: Float[Array, ""], bins: int, samples: int) -> Complex[Array, " frequency"]:

@@ -7,16 +7,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Real
 
+from cdms_jax.features import CROSSINGS, TIME_ZERO
 from cdms_jax.pulses import multi_template, optimal_filter
 from cdms_jax.pulses.crossings import crossing_times, find_pulse
-from cdms_jax.pulses.faults import SILENT, Fault, bits, find_faults
+from cdms_jax.pulses.faults import SILENT, UNREADABLE, Fault, bits, find_faults
 from cdms_jax.pulses.filters import smoothed, subtract_baseline
 from cdms_jax.pulses.multi_template import MultiFilter, MultiFit
 from cdms_jax.pulses.optimal_filter import Filter
 from cdms_jax.pulses.settings import Windows
-
-# A trace with one of these is faulty however small its pulse is.
-_BEYOND_DOUBT = Fault.NOT_FINITE | Fault.FLAT | Fault.WRAPPED
 
 
 class Filters(NamedTuple):
@@ -51,6 +49,11 @@ class Measurement(NamedTuple):
     significance: Any = None
 
 
+def starts(timing: Timing | Measurement) -> Any:
+    """The samples at which pulses pass 20 %."""
+    return timing.peak + timing.times[..., CROSSINGS.index(TIME_ZERO)]
+
+
 def measure_trace(raw: Real[Array, " sample"], windows: Windows) -> Timing:
     """The peak, crossings and faults of one channel's trace."""
     trace = subtract_baseline(raw, windows)
@@ -61,7 +64,14 @@ def measure_trace(raw: Real[Array, " sample"], windows: Windows) -> Timing:
 
 
 def time_event(raw: Real[Array, "channel sample"], windows: Windows) -> Timing:
-    return jax.vmap(functools.partial(measure_trace, windows=windows))(raw)
+    """Each channel's timing. Phonons take time to cross the crystal, so only the highest need start on the trigger."""
+    timing = jax.vmap(functools.partial(measure_trace, windows=windows))(raw)
+    heights = jnp.nan_to_num(jnp.abs(timing.height))
+    off_trigger = timing.faults & Fault.OFF_TRIGGER.value != 0
+    delays = starts(timing) - windows.trigger
+    lagging = (delays > 0) & (delays <= windows.max_delay + windows.channel_lag)
+    excused = lagging & ~(off_trigger & (heights == heights.max())).any()
+    return timing._replace(faults=timing.faults & ~bits({Fault.OFF_TRIGGER: excused}))
 
 
 def fit_event(
@@ -73,11 +83,12 @@ def fit_event(
     polarity = jnp.where(own_sign, jnp.sign(timing.height), filters.polarity)
     traces = polarity[:, None] * jax.vmap(functools.partial(subtract_baseline, windows=windows))(raw)
     spectra = jnp.fft.rfft(traces)
+    lags = jnp.clip(jnp.nan_to_num(starts(timing) - windows.trigger), 0, windows.channel_lag)
 
-    def fit_channel(trace: Array, spectrum: Array, single: Filter) -> Array:
-        return optimal_filter.fit(trace, spectrum, at_trigger, single, windows)
+    def fit_channel(trace: Array, spectrum: Array, lag: Array, single: Filter) -> Array:
+        return optimal_filter.fit(trace, spectrum, lag, at_trigger, single, windows)
 
-    single = jax.vmap(fit_channel)(traces, spectra, filters.single)
+    single = jax.vmap(fit_channel)(traces, spectra, lags, filters.single)
     if filters.multi is None:
         return Measurement(*timing, single)
     finite = timing.faults & Fault.NOT_FINITE.value == 0
@@ -93,6 +104,6 @@ def _judged_again(faults: Int[Array, " channel"], multi: MultiFit, windows: Wind
     fitted = jnp.isfinite(multi.amplitudes[:, 0])
     doubtful = (faults & Fault.FAINT.value != 0) & (faults & Fault.REPORTED.value != 0)
     untimed = doubtful | (faults & Fault.NO_PULSE.value != 0)
-    weak = found & fitted & untimed & ~multi.silent & (faults & _BEYOND_DOUBT.value == 0)
+    weak = found & fitted & untimed & ~multi.silent & (faults & UNREADABLE.value == 0)
     kept = jnp.where(weak, bits({Fault.WEAK: True, Fault.QUIET: multi.quiet}), faults)
     return kept | bits({Fault.BAD_FIT: multi.bad & fitted})

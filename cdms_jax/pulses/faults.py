@@ -15,6 +15,8 @@ from cdms_jax.pulses.settings import Windows
 
 _GROUP = 8  # blocks in a stretch of about 200 µs
 _RANGE_IN_SIGMAS = 2.0  # of filtered noise over one block
+_UNUSUAL_SWINGS = 3.0
+_FEWEST_STRETCHES = 8
 _FAINT = 2.5  # times the least height of a pulse
 
 
@@ -42,6 +44,7 @@ class Fault(enum.IntFlag):
 
 
 SILENT = Fault.NOT_FINITE | Fault.FLAT | Fault.NO_PULSE
+UNREADABLE = Fault.NOT_FINITE | Fault.FLAT | Fault.WRAPPED  # faults however small the pulse is
 
 
 def bits(found: Mapping[Fault, Bool[Array, "..."] | bool]) -> Int[Array, "..."]:
@@ -52,17 +55,23 @@ def find_faults(
     raw: Real[Array, " sample"], pulse: Pulse, times: Float[Array, " level"], windows: Windows
 ) -> Int[Array, ""]:
     """The `Fault` bits of a trace, given its pulse and crossing times."""
-    limits, at = windows.limits, dict(zip(CROSSINGS, times, strict=True))
+    limits = windows.limits
+    at = dict(zip(CROSSINGS, times, strict=True))
     significant = limits.noise_sigmas * _noise(pulse)
+    unusual = jnp.maximum(significant, _UNUSUAL_SWINGS * _usual_swing(pulse, windows))
 
     def exceeds(size: Array, share: float | Array) -> Array:
-        return size > jnp.maximum(share * pulse.height, significant)
+        return size > jnp.maximum(share * pulse.height, unusual)
 
     near = _round_the_peak(raw, pulse, windows)
-    quiet = slice(0, max(1, windows.baseline[1] // windows.block))
-    second_rise, tail, top = _second_rise(pulse), (pulse.low[-2] + pulse.high[-2]) / 2, at["f95"] - at["r95"]
+    first = windows.baseline[0] // windows.block
+    quiet = slice(first, max(first + 1, windows.baseline[1] // windows.block))
+    second_rise = _second_rise(pulse, jnp.fmax(windows.watch, pulse.peak + at["f20"]), windows)
+    last = (windows.watch - 1) // windows.block - 1
+    tail = (pulse.low[last] + pulse.high[last]) / 2
+    top = at["f95"] - at["r95"]
     # What may be left of the pulse at the end, allowing its tail to slow threefold after f20.
-    remains = 0.2 * 2 ** ((pulse.peak + at["f20"] - windows.samples) / (3 * (at["f20"] - at["f40"])))
+    remains = 0.2 * 2 ** ((pulse.peak + at["f20"] - windows.watch) / (3 * (at["f20"] - at["f40"])))
     found = {
         Fault.NOT_FINITE: jnp.issubdtype(raw.dtype, jnp.floating) and ~jnp.isfinite(raw.astype(jnp.float32).sum()),
         Fault.FLAT: pulse.height == 0,
@@ -90,6 +99,17 @@ def _noise(pulse: Pulse) -> Float[Array, ""]:
     return stretches.mean(axis=1).min() / _RANGE_IN_SIGMAS
 
 
+def _usual_swing(pulse: Pulse, windows: Windows) -> Float[Array, ""] | float:
+    """How far a long trace wanders within a stretch, away from its pulse. 0 for a trace too short to tell."""
+    length = 2 * _GROUP
+    firsts = np.arange(len(pulse.low) // length) * length * windows.block
+    away = (firsts + length * windows.block <= windows.baseline[0]) | (firsts >= windows.watch)
+    if away.sum() < _FEWEST_STRETCHES:
+        return 0.0
+    low, high = (edge[: len(firsts) * length].reshape(-1, length)[away] for edge in (pulse.low, pulse.high))
+    return jnp.median(high.max(axis=1) - low.min(axis=1))
+
+
 def _steepest_change(pulse: Pulse) -> Float[Array, ""]:
     """The largest rise within one stretch. A drifting baseline gets high without ever rising steeply."""
     lag = min(_GROUP, len(pulse.low) - 1)
@@ -97,15 +117,17 @@ def _steepest_change(pulse: Pulse) -> Float[Array, ""]:
     return (pulse.high[lag:] - middle[:-lag]).max()
 
 
-def _second_rise(pulse: Pulse) -> Float[Array, ""]:
-    """The most that the trace climbs again, walking away from the peak in either direction."""
+def _second_rise(pulse: Pulse, until: Float[Array, ""], windows: Windows) -> Float[Array, ""]:
+    """The most that the trace climbs again, walking away from the peak to the baseline's start or to `until`."""
     count, size = pulse.blocks.shape
     lags = (1, 2, 4, _GROUP, 2 * _GROUP)
-    high = jnp.pad(pulse.high, lags[-1])
+    block = jnp.arange(count)
+    watched = (block >= windows.baseline[0] // size) & (block * size < until)
+    high = jnp.pad(jnp.where(watched, pulse.high, 0.0), lags[-1])
     later, earlier = (
         functools.reduce(jnp.maximum, (high[lags[-1] + way * lag :][:count] for lag in lags)) for way in (1, -1)
     )
-    away = jnp.arange(count) - jnp.floor(pulse.peak / size)
+    away = block - jnp.floor(pulse.peak / size)
     beyond = jnp.where(away > 0, later, jnp.where(away < 0, earlier, 0.0))
     return (beyond - jnp.maximum(pulse.low, 0.0)).max()  # recovering from an undershoot is no second pulse
 

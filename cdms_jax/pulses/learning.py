@@ -13,9 +13,11 @@ from jaxtyping import Bool, Complex, Float
 from cdms_jax.pulses import batch, components
 from cdms_jax.pulses.basis import Basis
 from cdms_jax.pulses.calibration import Calibration
-from cdms_jax.pulses.event import Measurement
-from cdms_jax.pulses.noise import CrossSpectrum, smoothed_power
+from cdms_jax.pulses.event import Measurement, starts
+from cdms_jax.pulses.left_over import noise_like
+from cdms_jax.pulses.noise import CrossSpectrum, ordinary, smoothed_power
 from cdms_jax.pulses.sample import ENOUGH, Sample
+from cdms_jax.pulses.settings import Windows
 
 _PULSES_A_TEMPLATE = 5  # for principal components
 _TEMPLATES_WITHOUT_COMPONENTS = 4
@@ -23,9 +25,6 @@ _MISMATCH_OF_ONE_PULSE = 0.4  # it falls as the root of their number
 _FIRST_MISMATCH = 0.15  # of the first fit's templates
 _FIRST_CHI2 = 1.2  # over the median of the first fit
 _ROUNDS = 2
-_LOW_SHARE = 8  # pulses live in this part of the band
-_OUTLIER_SIGMAS = 4.0
-_MAD_TO_SIGMA = 1.4826
 
 
 def learn_basis(
@@ -43,7 +42,7 @@ def learn_basis(
     learnable = fewest >= _PULSES_A_TEMPLATE * windows.templates
     count = windows.templates if learnable else min(windows.templates, _TEMPLATES_WITHOUT_COMPONENTS)
     noise = CrossSpectrum.independent(calibration.noise_psd[rows, : windows.band] * to_power)
-    means = np.fft.rfft(calibration.template[rows])[:, : windows.band]
+    means = np.fft.rfft(calibration.template[rows])[:, : windows.band] * _advance(-_usual_delays(sample)[rows], windows)
     basis = Basis(
         channels=tuple(calibration.channels[row] for row in rows),
         samples=windows.samples,
@@ -65,11 +64,11 @@ def learn_basis(
     for index, chosen in enumerate(usable.T):
         if chosen.any():
             sizes = first.amplitudes[chosen, rows[index], 0].astype(float)
-            means[index] = components.mean_pulse(pulses[index], sizes, windows.samples)
+            means[index] = components.mean_pulse(pulses[index], sizes, windows)
     basis = replace(basis, spectra=_around(means, count, noise.power, windows.samples))
 
     sound = sample.sound[:, rows].all(axis=1)
-    randoms = spectra[sound & sample.is_random]
+    randoms = spectra[sound & sample.randoms]
     shaping = pulses if learnable and min(map(len, pulses)) > count > 2 else None
     floor = floor_psd[rows] * to_power
     if len(randoms) >= ENOUGH:
@@ -78,7 +77,7 @@ def learn_basis(
 
 
 def _with_known_noise(basis: Basis, pulses: list[np.ndarray] | None, randoms: np.ndarray, floor: np.ndarray) -> Basis:
-    noise = CrossSpectrum.of(_ordinary(randoms, smoothed_power(randoms, floor)), floor)
+    noise = CrossSpectrum.of(ordinary(randoms, smoothed_power(randoms, floor)), floor)
     return replace(basis, spectra=_improved(basis.spectra, pulses, noise.power), noise=noise, noise_is_rough=False)
 
 
@@ -89,11 +88,11 @@ def _with_noise_left_over(
     templates = basis.spectra
     power = basis.noise.power
     for _ in range(_ROUNDS):
-        power = smoothed_power(_left_over(templates, spectra, power), floor)
+        power = smoothed_power(noise_like(templates, spectra, power), floor)
         templates = _improved(basis.spectra, pulses, power)
     # Each template that was learnt from these events took one event's worth of their noise.
     taken = (basis.count - 1 if pulses else 1) / len(spectra)
-    noise = CrossSpectrum.of(_left_over(templates, spectra, power) / math.sqrt(1 - taken), floor)
+    noise = CrossSpectrum.of(noise_like(templates, spectra, power) / math.sqrt(1 - taken), floor)
     return replace(basis, spectra=_improved(templates, None, noise.power), noise=noise, noise_is_rough=False)
 
 
@@ -106,22 +105,6 @@ def _improved(templates: np.ndarray, pulses: list[np.ndarray] | None, power: np.
     if pulses is None:
         return np.array([components.orthogonal(*channel) for channel in zip(templates, power, strict=True)])
     return np.array([components.learnt(*channel) for channel in zip(templates, pulses, power, strict=True)])
-
-
-def _left_over(templates: np.ndarray, spectra: np.ndarray, power: np.ndarray) -> np.ndarray:
-    channels = zip(templates, spectra.swapaxes(0, 1), power, strict=True)
-    return _ordinary(np.stack([components.residuals(*channel) for channel in channels], axis=1), power)
-
-
-def _ordinary(
-    spectra: Complex[np.ndarray, "event channel frequency"], power: Float[np.ndarray, "channel frequency"]
-) -> Complex[np.ndarray, "kept channel frequency"]:
-    """Without the events that have too much power, over the whole band or where pulses live."""
-    white = (np.abs(spectra[..., 1:]) ** 2 / power[:, 1:]).sum(axis=1)
-    sums = np.stack([white.sum(axis=1), white[:, : max(1, white.shape[1] // _LOW_SHARE)].sum(axis=1)])
-    excess = sums - np.median(sums, axis=1, keepdims=True)
-    sigma = _MAD_TO_SIGMA * np.median(np.abs(excess), axis=1, keepdims=True)
-    return spectra[(excess <= _OUTLIER_SIGMAS * sigma).all(axis=0)]
 
 
 def _fits(first: Measurement, basis: Basis) -> Bool[np.ndarray, " event"]:
@@ -140,5 +123,14 @@ def _aligned_spectra(
     for channel, sound in enumerate(sample.sound.T):
         spectra[sound, channel] = np.fft.rfft(sample.levelled(sound, channel).astype(np.float32))[:, : windows.band]
     polarity = np.where(sample.clean, np.sign(sample.timing.height), calibration.polarity)
-    phase = np.exp(2j * np.pi * np.outer(delays, np.arange(windows.band)) / windows.samples)
-    return spectra * polarity[..., None] * phase[:, None]
+    return spectra * polarity[..., None] * _advance(delays, windows)[:, None]
+
+
+def _usual_delays(sample: Sample) -> Float[np.ndarray, " channel"]:
+    """Of each channel's start from the trigger."""
+    delays = np.where(sample.clean, starts(sample.timing) - sample.windows.trigger, 0.0)
+    return delays.sum(axis=0) / np.maximum(sample.clean.sum(axis=0), 1)
+
+
+def _advance(delays: Float[np.ndarray, " row"], windows: Windows) -> Complex[np.ndarray, "row frequency"]:
+    return np.exp(2j * np.pi * np.outer(delays, np.arange(windows.band)) / windows.samples)

@@ -106,7 +106,7 @@ def fit(
     weighted = _product(multi.inverse_noise, observed[None]).sum(axis=1)
     mean_event = multi.heights[:, None] * multi.templates[:, 0]
     matched = _product(_conjugate(mean_event), weighted).sum(axis=0)
-    delay = jnp.where(at_trigger, 0.0, best_delay(_joined(matched), windows))
+    delay = jnp.where(at_trigger, 0.0, best_delay(_joined(matched), windows, windows.max_delay))
     phase = _split(advance(delay, bins, windows.samples))
 
     projections = einsum("cmp,cp->cm", multi.templates, _product(phase[None], weighted)).reshape(-1)
@@ -139,9 +139,16 @@ def _is_bad(
     large = jnp.minimum(jnp.sqrt(explained) / _LARGE_SIGMAS, _MOST_WIDENING)
     allowed = (limits.mismatch * (1 + large) + multi.mismatch) ** 2 * explained
     noise_limit = jnp.maximum(limits.chi2 * degrees, degrees + _CHI2_SIGMAS * jnp.sqrt(2 * degrees))
-    second_pulse = (at_all_delays(left_over) ** 2 / multi.unexplained).max()
+    second_pulse = (at_all_delays(left_over) ** 2 / multi.unexplained * _watched(len(multi.unexplained), windows)).max()
     second_limit = limits.fit_sigmas + _EXTRA_TRIALS_SIGMAS
     return (chi2 > noise_limit + allowed) | (second_pulse > second_limit**2 + allowed)
+
+
+def _watched(delays: int, windows: Windows) -> Float[np.ndarray, " delay"]:
+    """1 for the delays at which a second pulse would do harm."""
+    delay = np.arange(delays) * windows.samples / delays
+    reach = max(windows.watch - windows.trigger, windows.trigger - windows.baseline[0])
+    return (np.minimum(delay, windows.samples - delay) <= reach).astype(np.float32)
 
 
 def _missing_channels(

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Complex, Float, Int
 
+LOW_SHARE = 8  # pulses live in this part of the band
+MAD_TO_SIGMA = 1.4826
+_OUTLIER_SIGMAS = 4.0
 _POOLED = 1000  # values that a smoothed power should average, for an error of 3 %
 _LINE_SIGMAS = 4.0  # a frequency this far above its neighbours is a line, and is not smoothed away
 _BANDS = 24
@@ -70,6 +73,17 @@ def smoothed_power(
     smooth = (sums[:, stop] - sums[:, start]) / (stop - start)
     is_line = raw > smooth * (1 + _LINE_SIGMAS / math.sqrt(events))
     return np.maximum(np.where(is_line, raw, smooth), floor[:, None])
+
+
+def ordinary(
+    spectra: Complex[np.ndarray, "event channel frequency"], power: Float[np.ndarray, "channel frequency"]
+) -> Complex[np.ndarray, "kept channel frequency"]:
+    """Without the events that have too much power, over the whole band or where pulses live."""
+    white = (np.abs(spectra[..., 1:]) ** 2 / power[:, 1:]).sum(axis=1)
+    sums = np.stack([white.sum(axis=1), white[:, : max(1, white.shape[1] // LOW_SHARE)].sum(axis=1)])
+    excess = sums - np.median(sums, axis=1, keepdims=True)
+    sigma = MAD_TO_SIGMA * np.median(np.abs(excess), axis=1, keepdims=True)
+    return spectra[(excess <= _OUTLIER_SIGMAS * sigma).all(axis=0)]
 
 
 def density(stretches: Float[np.ndarray, "event stretch"], samples: int, sample_rate_hz: float) -> np.ndarray:

@@ -8,10 +8,11 @@ from jaxtyping import Bool, Float, Int, Real
 
 from cdms_jax.pulses import flags
 from cdms_jax.pulses.event import Measurement
-from cdms_jax.pulses.faults import Fault
+from cdms_jax.pulses.faults import UNREADABLE, Fault
 from cdms_jax.pulses.settings import Windows
 
 ENOUGH = 20  # pulses for a template, or traces for a noise spectrum
+_UNUSUAL_HEIGHT = 2.0  # times the median of the random triggers' largest excursions
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +34,20 @@ class Sample:
     @cached_property
     def sound(self) -> Bool[np.ndarray, "event channel"]:
         """The traces without a fault, whether or not they show a pulse."""
-        return self.clean | (self.verdict == Fault.NO_PULSE)
+        return self.clean | (self.verdict == Fault.NO_PULSE) | (self.randoms[:, None] & self._recorded)
+
+    @cached_property
+    def randoms(self) -> Bool[np.ndarray, " event"]:
+        """The random triggers that caught no pulse. Noise may look like a small one, so they are held to each other."""
+        if not self.is_random.any():
+            return self.is_random
+        heights = np.where(self._recorded, np.abs(self.timing.height), 0.0)
+        usual = np.median(heights[self.is_random], axis=0)
+        return self.is_random & ((heights <= _UNUSUAL_HEIGHT * usual) & (self._recorded | (usual == 0))).all(axis=1)
+
+    @cached_property
+    def _recorded(self) -> Bool[np.ndarray, "event channel"]:
+        return ~flags.has(self.timing.faults, UNREADABLE)
 
     @cached_property
     def empty(self) -> Bool[np.ndarray, " event"]:

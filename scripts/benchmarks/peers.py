@@ -12,7 +12,8 @@ FALLING = (95, 90, 80, 40, 20)
 
 
 def levelled(traces, trigger=500, rate=1.25e6):
-    result = traces - traces[..., 8 : trigger - round(80e-6 * rate)].mean(axis=-1, keepdims=True)
+    end = trigger - max(round(80e-6 * rate), 20)
+    result = traces - traces[..., max(8, end - max(round(400e-6 * rate), 200)) : end].mean(axis=-1, keepdims=True)
     result[..., :8] = 0
     return result
 
@@ -21,8 +22,11 @@ def crossings(traces, trigger=500, rate=1.25e6):
     """SciPy and dspeed: seconds from the first channel's r20, as (event, channel, level)."""
     from dspeed.processors import interpolated_time_point_thresh
 
-    smooth = sosfiltfilt(butter(2, 5e4, fs=rate, output="sos"), levelled(traces, trigger, rate))
-    first, last = trigger - round(200e-6 * rate), traces.shape[-1] - round(120e-6 * rate)
+    smooth = levelled(traces, trigger, rate)
+    if rate > 1e5:
+        smooth = sosfiltfilt(butter(2, 5e4, fs=rate, output="sos"), smooth)
+    first = trigger - max(round(200e-6 * rate), 50)
+    last = min(traces.shape[-1] - round(120e-6 * rate), trigger + max(round(4e-3 * rate), 2000))
     peak = first + smooth[..., first:last].argmax(axis=-1)
     height = np.take_along_axis(smooth, peak[..., None], axis=-1)[..., 0]
 
@@ -49,6 +53,43 @@ def optimal_filter(traces, templates, noise_psd, trigger=500, rate=1.25e6):
                 nconstrain=round(400e-6 * rate), pulse_direction_constraint=1
             )
     return result
+
+
+def multi_template(traces, templates, csd, delays=None, trigger=500, rate=1.25e6):
+    """QETpy: amplitudes (event, channel, template) and χ², at these delays in samples or else at its own best.
+
+    `templates` are (channel, template, sample), and `csd` is (channel, channel, frequency) at `np.fft.rfftfreq`.
+    """
+    from qetpy import OFnxm
+
+    channels, count, samples = templates.shape
+    each_in_its_channel = np.einsum("cd,dmt->cdmt", np.eye(channels), templates).reshape(channels, -1, samples)
+    two_sided = np.concatenate([csd, csd[..., 1 : (samples + 1) // 2][..., ::-1].conj()], axis=-1)
+    names = [f"channel{number}" for number in range(channels)]
+    fitter = OFnxm(
+        channels=names,
+        templates=each_in_its_channel,
+        csd=two_sided,
+        sample_rate=rate,
+        pretrigger_samples=trigger,
+        verbose=False,
+    )
+    reach = round(200e-6 * rate)
+    fits = []
+    for event, signal in enumerate(levelled(traces, trigger, rate)):
+        first, last = (-reach, reach) if delays is None else (delays[event], delays[event])
+        fitter.calc(signal)
+        fits.append(fitter.get_fit_withdelay(window_min_index=trigger + first, window_max_index=trigger + last + 1))
+    amplitudes, _, chi2 = zip(*fits, strict=True)
+    return np.reshape(amplitudes, (len(traces), channels, count)).real, np.real(chi2)
+
+
+def multi_template_inputs(basis, rate=1.25e6):
+    """A calibration's templates and noise as QETpy takes them. Above the band the noise is as good as infinite."""
+    in_band = basis.noise.matrix() / (basis.samples * rate)
+    csd = np.tile(1e9 * np.abs(in_band).max() * np.eye(len(in_band), dtype=complex)[..., None], basis.samples // 2 + 1)
+    csd[..., 1 : in_band.shape[2]] = in_band[..., 1:]
+    return basis.waveforms(), csd
 
 
 def linear_paths(x, y, ridge_alphas, lasso_alphas, unit_mm=41.9):

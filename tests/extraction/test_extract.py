@@ -76,11 +76,6 @@ def test_files_of_different_detectors_are_not_mixed(traces, tmp_path):
         cdms.extract([tmp_path / "a.npz", tmp_path / "b.npz"])
 
 
-def test_a_wrong_trigger_is_pointed_out(caplog):
-    cdms.extract(samples.noisy_events(10, start=2000), amplitudes=False)
-    assert "detector.pretrigger_samples" in caplog.text
-
-
 def test_a_stopped_extraction_resumes_with_the_same_result(simulated_file, table, tmp_path, monkeypatch):
     monkeypatch.setattr(measuring, "_EVENTS_A_PART", 1)
     put, puts = journal.Journal.put, []

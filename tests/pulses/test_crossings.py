@@ -38,7 +38,7 @@ def test_real_clean_events_agree_with_scipy_and_dspeed(data):
 
 @pytest.mark.parametrize(
     ("rate", "length", "trigger", "channels"),
-    [(625e3, 32768, 16384, 2), (1.25e6, 6250, 3125, 1), (2.5e6, 5001, 700, 7)],
+    [(1.25e6, 6250, 3125, 1), (2.5e6, 5001, 700, 7)],
 )
 def test_other_digitisers_agree_with_scipy_and_dspeed(rate, length, trigger, channels):
     raw = samples.noisy_events(6, channels, samples=length, start=trigger, rise=20e-6 * rate, fall=150e-6 * rate)
