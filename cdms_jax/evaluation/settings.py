@@ -19,7 +19,8 @@ class TrainSettings:
 
     model: a preset such as "ridge", `{"name": "lasso", "alpha": 1e-3}`, a `Model`, a Flax linen module or a
         scikit-learn regressor.
-    features: "reduced", "timing", "full" or a list of columns. "auto" is timing, or else reduced.
+    features: "reduced", "timing", "full", "amplitudes" or a list of columns. "auto" is timing, or else reduced;
+        the default model adds the amplitudes, where the table has them.
     without_channels: channels whose columns and flags are left out, such as ["D"].
     target: "radius", or up to three of x, y and z. None is those of x, y and z that vary.
     split: "held_out", "leave_one_out", or a `Split`.
@@ -27,6 +28,7 @@ class TrainSettings:
     trainer: for networks only; see `Trainer`.
     refit: keep a model fitted to all positions, as leave_one_out always does.
     align_clocks: take each run's clock slips out first, and have the model do so in prediction.
+    lines_kev: the source's lines, which set the energy scale. None is those given to `select`, or else Am-241's.
     """
 
     model: Any = DEFAULT  # a Model, once built
@@ -39,12 +41,16 @@ class TrainSettings:
     trainer: Trainer = field(default_factory=Trainer)
     refit: bool = False
     align_clocks: bool = True
+    lines_kev: tuple[float, ...] | None = None
     # What a config made the user's objects from, under their settings' names.
     recipes: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         require(1 <= self.seeds <= _MOST_SEEDS, f"seeds must be from 1 to {_MOST_SEEDS}, not {self.seeds}.")
         require_positive(self, "", "first_seed", or_zero=True)
+        require(
+            self.lines_kev is None or min(self.lines_kev, default=0) > 0, "lines_kev must list energies above zero."
+        )
         model: Any = as_model(self.model)
         trainer = build(Trainer, preset("trainer", self.trainer), "trainer.")
         if takes_trainer(model):

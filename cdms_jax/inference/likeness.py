@@ -86,7 +86,7 @@ def is_strong(likeness: Likeness, estimate: Estimate) -> Bool[np.ndarray, " even
     """Whether a pulse's times should be as precise as the training events'."""
     if likeness.weakest_kev is None:
         return np.ones(len(estimate.position), bool)
-    return np.asarray(estimate.energy) >= likeness.weakest_kev
+    return ~(np.asarray(estimate.energy) < likeness.weakest_kev)  # a table of times alone gives no energy
 
 
 def novelty_of(novelty: Novelty, x: Float[np.ndarray, "event feature"]) -> Float[np.ndarray, " event"]:

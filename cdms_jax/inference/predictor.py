@@ -59,7 +59,13 @@ class Predictor:
 
     def estimate(self, x: Float[np.ndarray, "event feature"]) -> Estimate:
         """The seeds' mean, whose spread is σ."""
-        return runtime.over_rows(prediction_kernel(self.model.for_prediction()), self._arrays, x)
+        kernel = prediction_kernel(self.model.for_prediction())
+        estimate = runtime.over_rows(kernel, self._arrays, x)
+        for rows, params in self.model.variants(self.params, x):
+            others = runtime.over_rows(kernel, replace(self, params=params)._arrays, x[rows])
+            for whole, part in zip(jax.tree.leaves(estimate), jax.tree.leaves(others), strict=True):
+                whole[rows] = part
+        return estimate
 
     def function(self, x: Float[Array, "*events feature"]) -> Estimate:
         """The same as a pure function of one event or many, in the caller's precision."""
@@ -80,8 +86,8 @@ def prediction_kernel(model: Model) -> Callable[[Any, Any], Estimate]:
 def _predict(model: Model, arrays: tuple[Params, Array, Region | None], x: Float[Array, "event feature"]) -> Estimate:
     params, sigma_scale, region = arrays
     seeds = each_seed(model, params, x)
-    estimate = pooled(seeds)
-    sigma = jnp.asarray(estimate.spread) * sigma_scale[None]
+    estimate = pooled(seeds).scaled(sigma_scale[None])
+    sigma = jnp.asarray(estimate.spread)
     if seeds.spread is None and region is not None and sigma.shape[1] > 1:
         sigma = region.widened_at_the_edge(estimate.position, sigma)
     return estimate._replace(spread=sigma)

@@ -1,5 +1,6 @@
 """Predictions for one input, in two passes: the first judges it as a whole, and the second gives its rows."""
 
+import itertools
 import logging
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cdms_jax import features, runtime
-from cdms_jax.errors import require
+from cdms_jax.errors import listed, require
 from cdms_jax.flags import Flag
 from cdms_jax.inference.checks import Checks
 from cdms_jax.inference.clocks import ClockWatch
@@ -45,6 +46,7 @@ class Stream:
         self._read = read
         self._stored = stored
         self._selection = StoredSelection.of(predictor.record)
+        self._dead: set[str] = set()
         self.reasons = Counter[str]()  # how many rows have each flag, so far
 
     def __iter__(self) -> Iterator[pd.DataFrame]:
@@ -110,11 +112,25 @@ class Stream:
     def _fault_in(self, sample: pd.DataFrame, run: Hashable) -> str | None:
         intake, x, estimate = self._batch(sample)
         usable = intake.marks.clean
+        self._note_dead_channels(x[usable])
         fault = self._checks.fault(x[usable], runtime.take(estimate, usable))
         if fault:
             where = f"{self._name} ({run})" if run else self._name
             _log.warning("%s: does not fit the training data, and every row is flagged: %s.", where, fault)
         return fault
+
+    def _note_dead_channels(self, x: np.ndarray) -> None:
+        """Of events that were placed without some of the channels that the model knows."""
+        names = self._predictor.names
+        channels = features.channels_of(names)
+        heights = {one: name for one in channels if (name := features.amplitude_names([one], 1)[0]) in names}
+        lacking = np.isnan(x[:, [names.index(name) for name in heights.values()]])
+        dead = set(itertools.compress(heights, lacking[~lacking.all(axis=1)].any(axis=0))) - self._dead
+        if dead:
+            _log.warning(
+                "%s: is placed without the dead channel %s, with wider error bars.", self._name, listed(sorted(dead))
+            )
+        self._dead |= dead
 
     def _rows(self, table: pd.DataFrame, unlike: np.ndarray, may_have_slipped: np.ndarray) -> pd.DataFrame:
         intake, x, estimate = self._batch(table)

@@ -66,7 +66,10 @@ def train_on(scan: Scan, settings: TrainSettings, journal: Journal | None = None
     with blame(scan.name), keeping(journal):
         require_channels(scan.table, settings.without_channels)
         table = without_channels(scan.table, settings.without_channels)
-        dataset = prepare(table, settings.model.columns() or settings.features, settings.target)
+        chosen = settings.model.columns() or settings.features
+        dataset = prepare(
+            table, chosen, settings.target, waveforms=settings.model.reads_waveforms, lines_kev=settings.lines_kev
+        )
         alignment = Alignment.of(table) if settings.align_clocks else None
         clocks = _aligned_in_place(dataset, alignment) if alignment else None
         outcome = run_training(dataset, settings)
