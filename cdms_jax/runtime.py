@@ -77,15 +77,21 @@ def batch_size(item_bytes: int, *, cpu: int, most: int) -> int:
     return max(1, min(memory // (8 * item_bytes), -(-most // len(devices)))) * len(devices)
 
 
-def compile_sharded(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """Compile `function(shared, batch)`, with the batch's leading axis split over all local devices."""
+def compile_sharded(function: Callable[[Any, Any], Any], *, one_core: bool = False) -> Callable[[Any, Any], Any]:
+    """Compile `function(shared, batch)`, with the batch's leading axis split over all local devices.
+
+    With `one_core`, XLA hands no part of a loop to another thread, which costs more than a small loop does.
+    """
     devices = jax.local_devices()
     if len(devices) > 1:
         split, mesh = PartitionSpec("batch"), Mesh(np.array(devices), ("batch",))
         function = jax.shard_map(
             function, mesh=mesh, in_specs=(PartitionSpec(), split), out_specs=split, check_vma=False
         )
-    return jax.jit(function, compiler_options={"xla_cpu_prefer_vector_width": 512} if on_cpu() else None)
+    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    if one_core:
+        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+    return jax.jit(function, compiler_options=options if on_cpu() else None)
 
 
 def padded(tree: T, size: int) -> T:

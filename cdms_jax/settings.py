@@ -99,6 +99,15 @@ def presets(group: str, folders: Iterable[Path] = (CONF,)) -> list[str]:
     return sorted({path.stem for folder in folders for path in (folder / group).glob("*.yaml")})
 
 
+def is_hashable(value: object) -> bool:
+    """Compiled programs are kept under their settings."""
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
+
+
 def require_positive(settings: object, prefix: str, *names: str, or_zero: bool = False) -> None:
     for name in names:
         value = getattr(settings, name)

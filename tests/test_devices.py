@@ -34,8 +34,8 @@ def for_cuda(monkeypatch):
     """Takes the accelerator's branches, and collects every kernel that runs, lowered for CUDA."""
     lowered, compile_sharded = [], runtime.compile_sharded
 
-    def recording(function):
-        kernel = compile_sharded(function)
+    def recording(function, **options):
+        kernel = compile_sharded(function, **options)
 
         def call(shared, batch):
             exported = jax.export.export(kernel, platforms=["cuda"])(shared, batch)  # refuses host callbacks

@@ -21,6 +21,7 @@ from cdms_jax.io.tables.read import tidy_frame
 from cdms_jax.models.base import Estimate, Fit
 from cdms_jax.models.exhibits import Exhibit
 from cdms_jax.models.own.loading import named_again
+from cdms_jax.report.tensorboard import write_curves
 from cdms_jax.selection.clock_log import ClockLog
 from cdms_jax.table.files import read_table, write_table
 from cdms_jax.table.intake import take_in
@@ -107,6 +108,10 @@ class Run:
             if self.clocks:
                 (draft / _CLOCKS).write_text(json.dumps(self.clocks.to_stored()), encoding="utf-8")
             run_page(self).write(draft / "report.html")
+            if self.settings.get("trainer", {}).get("tensorboard"):
+                first = self.settings["first_seed"]
+                seeds = set(range(first, first + self.settings["seeds"])) - set(self.metrics["diverged_seeds"])
+                write_curves(draft / "tensorboard", self.history, sorted(seeds))
         return path
 
 

@@ -10,9 +10,9 @@ from jaxtyping import Array, Float
 
 from cdms_jax import features
 from cdms_jax.errors import listed, require
+from cdms_jax.models.networks.draws import Noise
 from cdms_jax.models.networks.layers import dense_stack
-from cdms_jax.models.networks.network import Network
-from cdms_jax.models.networks.trainer import Noise
+from cdms_jax.models.networks.network import Tuned
 from cdms_jax.settings import require_positive
 
 
@@ -36,7 +36,7 @@ class Recurrent(nn.Module):
 
 
 @dataclass(frozen=True)
-class ConvGru(Network):
+class ConvGru(Tuned):
     kind = "conv_gru"
     dropout: float = 0.0
     filters: int = 80

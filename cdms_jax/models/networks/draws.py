@@ -1,13 +1,23 @@
 """Shuffles and dropout masks for training, from a counter and a salt.
 
-In networks this small, JAX's generator costs more than the arithmetic. So it draws one salt for each
-epoch, and everything in that epoch is an integer hash of the salt.
+In networks this small, JAX's generator costs more than the arithmetic. So each epoch has a salt, and everything
+in that epoch is an integer hash of it. The same hash serves as a JAX generator for the layers of users' modules.
 """
 
 import math
+from typing import Any, NamedTuple
 
+import jax
+import jax.extend
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, UInt32
+
+
+class Noise(NamedTuple):
+    """What a training step draws from."""
+
+    dropout: Any
+    salt: Any
 
 
 def scramble(value: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
@@ -24,8 +34,7 @@ def derive(salt: UInt32[Array, "..."], number: Array | int) -> UInt32[Array, "..
 
 def dropout_factors(shape: tuple[int, ...], rate: Array, salt: UInt32[Array, ""]) -> Float[Array, "unit event"]:
     """Zero for a dropped value, else 1 / (1 − rate)."""
-    counters = scramble(jnp.arange(math.prod(shape), dtype=jnp.uint32)).reshape(shape)  # constant, so hashed once
-    bits = (counters ^ salt) * jnp.uint32(0x9E3779B1)
+    bits = (_counters(shape) ^ salt) * jnp.uint32(0x9E3779B1)
     return jnp.where(bits >= (rate * 2.0**32).astype(jnp.uint32), 1 / (1 - rate), 0.0).astype(jnp.float32)
 
 
@@ -48,3 +57,29 @@ def shuffled_batches(salt: UInt32[Array, ""], count: Array, *, most_steps: int, 
         step = rotated(step, round_, slot, steps)
         slot = rotated(slot, round_ + 1, step, size)
     return rotated(step * size + slot, 4, 0, count)
+
+
+def key_of(salt: UInt32[Array, ""]) -> Array:
+    """A key for `jax.random`. Unlike JAX's own fast generator, its draws do not depend on the keys vmapped with it."""
+    return jax.random.wrap_key_data(salt[None], impl=_GENERATOR)
+
+
+def _counters(shape: tuple[int, ...]) -> UInt32[Array, "..."]:
+    return scramble(jnp.arange(math.prod(shape), dtype=jnp.uint32)).reshape(shape)  # constant, so hashed once
+
+
+def _random_bits(key: UInt32[Array, " 1"], bit_width: int, shape: tuple[int, ...]) -> Array:
+    if bit_width == 64:
+        return jax.lax.bitcast_convert_type(_random_bits(key, 32, (*shape, 2)), jnp.uint64)
+    return scramble(_counters(shape) ^ key[0]).astype(f"uint{bit_width}")
+
+
+_GENERATOR = jax.extend.random.define_prng_impl(
+    key_shape=(1,),
+    seed=lambda seed: scramble(seed.astype(jnp.uint32))[None],
+    split=lambda key, shape: derive(scramble(key[0]), jnp.arange(math.prod(shape))).reshape(*shape, 1),
+    random_bits=_random_bits,
+    fold_in=derive,
+    name="cdms_jax_hash",
+    tag="hash",
+)

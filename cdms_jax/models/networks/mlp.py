@@ -6,9 +6,9 @@ import flax.linen as nn
 from jaxtyping import Array, Float
 
 from cdms_jax.errors import require
+from cdms_jax.models.networks.draws import Noise
 from cdms_jax.models.networks.layers import dense_stack
-from cdms_jax.models.networks.network import Network
-from cdms_jax.models.networks.trainer import Noise
+from cdms_jax.models.networks.network import Tuned
 from cdms_jax.settings import require_positive
 
 
@@ -23,7 +23,7 @@ class Perceptron(nn.Module):
 
 
 @dataclass(frozen=True)
-class Mlp(Network):
+class Mlp(Tuned):
     kind = "mlp"
     depth: int = 2  # linear layers, as in the paper's DNN-k: one more than the hidden layers
     width: int | tuple[int, ...] = 32  # of every hidden layer, or of each

@@ -1,198 +1,177 @@
-"""The training loop of all networks: Adam on RMSE, with seeds vmapped, each keeping its best epoch."""
+"""Training all of a network's splits: in vmapped groups, a stretch of epochs a call, and resumable between calls."""
 
 import functools
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
-from jax.flatten_util import ravel_pytree
-from jaxtyping import Array
+from jaxtyping import Float, Int
 
 from cdms_jax import progress, runtime
 from cdms_jax.errors import require
-from cdms_jax.io.journal import Journal
+from cdms_jax.io.journal import Journal, current_journal, digest
 from cdms_jax.models.base import Params
 from cdms_jax.models.data import TrainingData
-from cdms_jax.models.networks import draws
+from cdms_jax.models.networks.learner import MOST_EPOCHS_A_CALL, Learner, Shared, Split, State
+from cdms_jax.models.networks.rates import Rates
 from cdms_jax.models.networks.settings import Trainer
-from cdms_jax.runtime import gather
+from cdms_jax.settings import is_hashable
 
-_MOST_EPOCHS_A_CALL = 50
 _WORK_A_CALL = 2e9  # weights × events × seeds: about a second on a CPU, between reports of progress
 _VALIDATION_CHUNK = 384
+_WEIGHTS_ON_A_CORE = 2**16  # with their moments and activations, so many stay in a core's cache
+_MOST_SPLITS_ON_A_CORE = 5
+_LARGEST_OFFSET = 1e3  # in standard deviations; a larger one would swamp float32
 
 
-class Noise(NamedTuple):
-    dropout: Array
-    salt: Array
+class Inputs(NamedTuple):
+    """The features in the module's layout, and each split's scaling of them."""
 
-
-class Rates(NamedTuple):
-    """Settings that are traced, so that a sweep over them compiles once."""
-
-    learning_rate: Any
-    dropout: Any
-    l1: Any
-    l2: Any
-
-
-class _Split(NamedTuple):
-    seed: Any
-    mean: Any
-    inverse_scale: Any
-    train: Any
-    train_count: Any
-    validation: Any
-    validation_count: Any
-
-
-class _State(NamedTuple):
-    weights: Array  # flat, so that Adam is one operation and not one for each layer
-    statistics: Any
-    adam: Any
-    best: Any  # (weights, statistics)
-    best_rmse: Array
-    best_epoch: Array
+    x: Float[np.ndarray, "event ..."]
+    mean: Float[np.ndarray, "split ..."]
+    scale: Float[np.ndarray, "split ..."]
 
 
 class Program(NamedTuple):
-    start: Callable[[Any, Any], _State]
-    run: Callable[[Any, Any], tuple[_State, Array]]
-    unpack: Callable[[Any], Params]
-    size: int
+    start: Callable[[Shared, Split], State]
+    run: Callable[[Any, tuple[Split, State]], tuple[State, Any]]
 
 
 def train(
-    module: nn.Module, data: TrainingData, scaling: Params, rates: Rates, trainer: Trainer, journal: Journal | None
+    learner: Learner, data: TrainingData, inputs: Inputs, rates: Rates, trainer: Trainer
 ) -> tuple[Params, dict[str, np.ndarray]]:
     """Each split's variables at its best epoch, and the RMSE curves (split, epoch), NaN after a stop."""
-    counts, checks = data.train_counts, data.validation_counts
-    require(checks.min() > 0, "A network needs validation events to choose its epoch, and a split has none.")
-    batch = int(min(trainer.batch_size, counts.min()))
-    program = program_for(module, data.x.shape[1:], batch)
-    # Only an offset that would swamp float32 is taken out, so that other splits' events have no say.
-    origin = np.where(np.abs(scaling["mean"][0]) > 1e3 * scaling["scale"][0], scaling["mean"][0], 0.0)
-    table = runtime.to_device(((data.x - origin).astype(np.float32), data.y.astype(np.float32)))
-    most_bytes = 64 * program.size + 16 * batch * program.size // data.x[0].size + 16 * len(data.x)
-    size = runtime.batch_size(most_bytes, cpu=int(np.clip(2**16 // program.size, 1, 5)), most=len(counts))
-    work = program.size * counts.max() * size if runtime.on_cpu() else 1
-    stride = int(np.clip(_WORK_A_CALL // work, 1, _MOST_EPOCHS_A_CALL))
-    patience = trainer.patience or trainer.epochs
-    abandoned = threading.Event()
+    require(
+        data.validation_counts.all(), "A network needs validation events to choose its epoch, and a split has none."
+    )
+    require(learner.packing.size, "The module has no parameters to train.")
+    inputs = _recentred(inputs)
+    table = runtime.to_device((inputs.x.astype(np.float32), data.y.astype(np.float32)))
+    limits = np.int32([trainer.epochs, trainer.patience or trainer.epochs])  # type: ignore[arg-type]
+    shared = Shared(*table, Rates(*map(np.float32, rates)), *limits, steps=None)
+    order = np.argsort(-data.train_counts, kind="stable")  # splits of like length share a group
+    size = _group_size(learner, data)
+    with progress.task("Training", -(-len(order) // size) * trainer.epochs) as advance:
+        job = _Job(learner, data, inputs, shared, current_journal(), advance, threading.Event())
+        trained = runtime.over_groups(lambda places: job.train(order[places]), len(order), size, job.abandoned.set)
+    return runtime.take(trained, np.argsort(order))
 
-    def train_group(members: np.ndarray) -> tuple[Params, dict[str, np.ndarray]]:
-        splits = _Split(
-            data.seeds[members].astype(np.uint32),
-            np.float32(scaling["mean"][members] - origin),
-            np.float32(1 / scaling["scale"][members]),
-            *_in_chunks(
-                [data.train_events(split) for split in members], counts.max() + 1, batch
-            ),  # the last row is never a whole batch
-            *_in_chunks([data.validation_events(split) for split in members], checks.max(), _VALIDATION_CHUNK),
-        )
-        curves = np.full((len(members), trainer.epochs, 2), np.nan, np.float32)
-        saved = (0, program.start(None, splits.seed), curves)
-        epoch, state, curves = journal.get(f"seeds-{members[0]}", saved) if journal else saved
-        advance(epoch)
-        while epoch < trainer.epochs and not abandoned.is_set():
-            count = min(stride, trainer.epochs - epoch)
-            shared = (table, Rates(*map(np.float32, rates)), np.array([epoch, count, patience], np.int32))
-            state, latest = program.run(shared, (splits, state))
+
+@functools.lru_cache(maxsize=32)
+def program_for(learner: Learner) -> Program:
+    def run(stretch: tuple[Shared, Any, Any], group: tuple[Split, State]) -> tuple[State, Any]:
+        return jax.vmap(functools.partial(learner.run, *stretch))(*group)
+
+    start = jax.vmap(learner.start, in_axes=(None, 0))
+    return Program(runtime.compile_sharded(start), runtime.compile_sharded(run, one_core=True))
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    learner: Learner
+    data: TrainingData
+    inputs: Inputs
+    shared: Shared
+    journal: Journal | None
+    advance: progress.Advance
+    abandoned: threading.Event
+
+    @functools.cached_property
+    def program(self) -> Program:
+        return (program_for if is_hashable(self.learner) else program_for.__wrapped__)(self.learner)
+
+    def train(self, members: Int[np.ndarray, " member"]) -> tuple[Params, dict[str, np.ndarray]]:
+        with jax.enable_x64(False):  # whatever the importing program has chosen
+            state, curves = self._all_epochs(members)
+        best = jax.device_get(state.best)
+        history = {
+            "train": curves[..., 0],
+            "validation": curves[..., 1],
+            "best_epoch": best.epoch,
+            "diverged": ~np.isfinite(state.learned.weights).all(axis=1) | np.isinf(best.rmse),
+        }
+        return self.learner.variables(best.weights, best.statistics), history
+
+    def _all_epochs(self, members: np.ndarray) -> tuple[State, np.ndarray]:
+        epochs = int(self.shared.total_epochs)
+        events = self.data.train_counts[members].max()
+        shared = self.shared._replace(steps=np.int32(events // self.learner.batch))
+        splits = jax.device_put(self._splits(members))
+        entry = f"splits-{digest(members.tolist())}"  # another machine forms other groups
+        curves = np.full((len(members), epochs, 2), np.nan, np.float32)
+        epoch, state, curves = self._resumed(entry, (0, self.program.start(shared, splits), curves))
+        self.advance(epoch)
+        work = self.learner.packing.size * events * len(members) if runtime.on_cpu() else 1
+        stride = int(np.clip(_WORK_A_CALL // work, 1, MOST_EPOCHS_A_CALL))
+        while epoch < epochs and not self.abandoned.is_set():
+            count = min(stride, epochs - epoch)
+            state, latest = self.program.run((shared, np.int32(epoch), np.int32(count)), (splits, state))
             curves[:, epoch : epoch + count] = np.asarray(latest)[:, :count]
-            if epoch + count > np.max(state.best_epoch) + patience:
-                count = trainer.epochs - epoch
+            if epoch + count > np.asarray(state.best.epoch).max() + shared.patience:  # every split has stopped
+                count = epochs - epoch
             epoch += count
-            advance(count)
-            if journal:
-                journal.put_now_and_then(f"seeds-{members[0]}", (epoch, state, curves), last=epoch == trainer.epochs)
-        best_epoch = np.asarray(state.best_epoch)
-        history = {"train": curves[..., 0], "validation": curves[..., 1], "best_epoch": best_epoch}
-        history["diverged"] = ~np.isfinite(state.weights).all(axis=1) | np.isinf(state.best_rmse)
-        return program.unpack(state.best), history
+            self.advance(count)
+            if self.journal:
+                self.journal.put_now_and_then(entry, _as_arrays((epoch, state, curves)), last=epoch == epochs)
+        return state, curves
 
-    with progress.task("Training", -(-len(counts) // size) * trainer.epochs) as advance:
-        return runtime.over_groups(train_group, len(counts), size, on_exit=abandoned.set)
-
-
-@functools.cache
-def program_for(module: nn.Module, inputs: tuple[int, ...], batch: int) -> Program:
-    def initial(seed: Array) -> Any:
-        return module.init(jax.random.key(seed, impl="threefry2x32"), jnp.zeros((1, *inputs), jnp.float32), None)
-
-    shapes = jax.eval_shape(initial, np.uint32(0))["params"]
-    named, structure = jax.tree.flatten_with_path(shapes)
-    ends = np.cumsum([leaf.size for _, leaf in named])
-    penalised = np.concatenate([np.full(leaf.size, "kernel" in str(path[-1]), np.float32) for path, leaf in named])
-    adam = optax.scale_by_adam()
-
-    def variables(weights: Any, statistics: Any) -> Params:
-        split: Any = np.split if isinstance(weights, np.ndarray) else jnp.split
-        pieces = zip(split(weights, ends[:-1], axis=-1), named, strict=True)
-        params = jax.tree.unflatten(
-            structure, [piece.reshape(piece.shape[:-1] + leaf.shape) for piece, (_, leaf) in pieces]
+    def _splits(self, members: np.ndarray) -> Split:
+        """Padded to the longest of all, so that every group has the same shapes."""
+        data = self.data
+        chunks = -(-data.validation_counts.max() // _VALIDATION_CHUNK)
+        chunk = -(-data.validation_counts.max() // chunks)
+        validation = _padded([data.validation_events(split) for split in members], chunks * chunk)
+        return Split(
+            seed=data.seeds[members].astype(np.uint32),
+            mean=self.inputs.mean[members].astype(np.float32),
+            inverse_scale=(1 / self.inputs.scale[members]).astype(np.float32),
+            train=_padded([data.train_events(split) for split in members], data.train_counts.max()),
+            train_count=data.train_counts[members].astype(np.int32),
+            validation=validation.reshape(len(members), chunks, chunk),
+            validation_count=data.validation_counts[members].astype(np.int32),
         )
-        return {"params": params, **statistics}
 
-    def start(_: None, seed: Array) -> _State:
-        statistics = dict(initial(seed))
-        weights = ravel_pytree(statistics.pop("params"))[0]
-        untrained = (jnp.full_like(weights, jnp.nan), statistics)
-        return _State(weights, statistics, adam.init(weights), untrained, jnp.float32(jnp.inf), jnp.int32(-1))
-
-    def run(shared: Any, job: tuple[_Split, _State]) -> tuple[_State, Array]:
-        (x, y), rates, (first_epoch, epochs, patience) = shared
-        split, state = job
-
-        def squared_errors(weights: Array, statistics: Any, events: Array, noise: Noise | None) -> Any:
-            scaled = (gather(x, events) - split.mean[None]) * split.inverse_scale[None]
-            output, updated = module.apply(variables(weights, statistics), scaled, noise, mutable=list(statistics))
-            return ((output - gather(y, events)) ** 2).sum(axis=1), updated
-
-        def loss(weights: Array, statistics: Any, events: Array, salt: Array) -> Any:
-            errors, statistics = squared_errors(weights, statistics, events, Noise(rates.dropout, salt))
-            return jnp.sqrt(errors.mean() + 1e-12), statistics  # the root has no slope at zero
-
-        def step(old: Any, batch: tuple[Array, Array, Array]) -> tuple[Any, Array]:
-            (weights, statistics, moments), (events, salt, real) = old, batch
-            (rmse, statistics), slope = jax.value_and_grad(loss, has_aux=True)(weights, statistics, events, salt)
-            slope += penalised * (rates.l1 * jnp.sign(weights) + 2 * rates.l2 * weights)
-            update, moments = adam.update(slope, moments)
-            return _where(real, (weights - rates.learning_rate * update, statistics, moments), old), rmse
-
-        def validation_rmse(weights: Array, statistics: Any) -> Array:
-            errors = jax.lax.map(lambda events: squared_errors(weights, statistics, events, None)[0], split.validation)
-            real = jnp.arange(errors.size).reshape(errors.shape) < split.validation_count
-            return jnp.sqrt(jnp.where(real, errors, 0.0).sum() / split.validation_count)
-
-        def epoch(number: Array, carry: tuple[_State, Array]) -> tuple[_State, Array]:
-            (state, curves), now = carry, first_epoch + number
-            salt, steps = draws.derive(draws.scramble(split.seed), now), jnp.arange(len(split.train) - 1)
-            order = draws.shuffled_batches(draws.scramble(salt), split.train_count, most_steps=len(steps), size=batch)
-            real = steps < split.train_count // batch  # splits of unequal size idle at the end
-            batches = (gather(split.train.reshape(-1), order), draws.derive(salt, steps), real)
-            learned, losses = jax.lax.scan(step, state[:3], batches)
-            rmse, going = validation_rmse(*learned[:2]), now <= state.best_epoch + patience
-            best = _where(going & (rmse < state.best_rmse), (learned[:2], rmse, now), state[3:])
-            point = jnp.where(going, jnp.stack([losses.mean(where=real), rmse]), jnp.nan)
-            return _State(*_where(going, learned, state[:3]), *best), curves.at[number].set(point)
-
-        return jax.lax.fori_loop(0, epochs, epoch, (state, jnp.zeros((_MOST_EPOCHS_A_CALL, 2), jnp.float32)))
-
-    start_all, run_all = (runtime.compile_sharded(jax.vmap(one, in_axes=(None, 0))) for one in (start, run))
-    return Program(start_all, run_all, lambda best: variables(*jax.device_get(best)), int(ends[-1]))
+    def _resumed(self, entry: str, fresh: Any) -> Any:
+        if not self.journal:
+            return fresh
+        leaves, structure = jax.tree.flatten(fresh)
+        saved = zip(leaves, self.journal.get(entry, _as_arrays(fresh)), strict=True)
+        return structure.unflatten(
+            jax.random.wrap_key_data(value, impl=jax.random.key_impl(leaf)) if _is_key(leaf) else value
+            for leaf, value in saved
+        )
 
 
-def _in_chunks(events: list[np.ndarray], most: int, chunk: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each split's events in whole chunks, padded with its first event, and how many are real."""
-    length = max(1, -(-most // chunk)) * chunk
-    padded = np.array([np.pad(some, (0, length - len(some)), constant_values=some[0]) for some in events], np.int32)
-    return padded.reshape(len(events), -1, chunk), np.array([len(some) for some in events], np.int32)
+def _group_size(learner: Learner, data: TrainingData) -> int:
+    """On a CPU, the size that gives every core the same number of groups with the least padding."""
+    splits = len(data.seeds)
+    weights = learner.packing.size
+    most = int(np.clip(_WEIGHTS_ON_A_CORE // weights, 1, _MOST_SPLITS_ON_A_CORE))
+    rounds = -(-splits // (most * runtime.cores()))
+    # Groups of any size above one round alike, so a seed's result does not depend on the number of seeds or cores.
+    even = max(-(-splits // (rounds * runtime.cores())), min(most, 2))
+    state_and_activations = 64 * weights + 16 * learner.batch * weights // np.prod(learner.inputs)
+    split_bytes = int(state_and_activations + 16 * len(data.x))
+    return runtime.batch_size(split_bytes, cpu=even, most=splits)
 
 
-def _where(condition: Array, new: Any, old: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), new, old)
+def _recentred(inputs: Inputs) -> Inputs:
+    """Only a huge offset is taken out, so that other splits' events have no say in a split's rounding."""
+    origin = np.where(np.abs(inputs.mean[0]) > _LARGEST_OFFSET * inputs.scale[0], inputs.mean[0], 0.0)
+    return Inputs(inputs.x - origin, inputs.mean - origin, inputs.scale) if origin.any() else inputs
+
+
+def _padded(events: list[np.ndarray], length: int) -> Int[np.ndarray, "split slot"]:
+    return np.array([np.pad(some, (0, length - len(some)), mode="edge") for some in events], np.int32)
+
+
+def _as_arrays(tree: Any) -> tuple[Any, ...]:
+    """An optimizer's state may be any tree, and may hold random keys."""
+    return tuple(jax.random.key_data(leaf) if _is_key(leaf) else leaf for leaf in jax.tree.leaves(tree))
+
+
+def _is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)

@@ -7,6 +7,7 @@ from typing import Any
 
 from cdms_jax.errors import CdmsError, require
 from cdms_jax.models.base import Model
+from cdms_jax.settings import is_hashable
 
 
 def adopted(own: Any) -> Model:
@@ -30,15 +31,6 @@ def adopted(own: Any) -> Model:
         "model must be a preset's name, a mapping, a cdms.Model, a Flax linen module or a scikit-learn regressor, "
         f"not {type(own).__name__}."
     )
-
-
-def is_hashable(value: object) -> bool:
-    """Compiled programs are kept under their model."""
-    try:
-        hash(value)
-    except TypeError:
-        return False
-    return True
 
 
 def _with_tuples(own: Any) -> Any:

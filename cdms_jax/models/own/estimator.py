@@ -46,7 +46,7 @@ class Regressor(Model):
 
     def fit(self, data: TrainingData) -> Fit:
         hidden = data.hidden.sum(axis=1)
-        rows = {event.tobytes(): row for row, event in enumerate(data.x)}
+        rows = {event.tobytes(): row for row, event in enumerate(data.x.astype(float))}
         mean = np.asarray(data.moments.mean)
         scale = np.asarray(data.moments.scale)
 
@@ -70,12 +70,11 @@ class Regressor(Model):
 
     def predict(self, params: Params, x: Float[Array, "event feature"]) -> Estimate:
         # The values cross as bits: the callback's thread is outside double precision, and would round them.
-        targets = len(params["target_mean"])
-        result = jax.ShapeDtypeStruct((len(x), targets, 2), jnp.uint32)
         bits = jax.lax.bitcast_convert_type(x, jnp.uint32)
+        result = jax.ShapeDtypeStruct((len(x), len(params["target_mean"]), *bits.shape[2:]), jnp.uint32)
         on_host = functools.partial(self._on_host, x.dtype)
         bits = jax.pure_callback(on_host, result, params["fit"].astype(jnp.int32), bits, vmap_method="sequential")
-        return Estimate(jax.lax.bitcast_convert_type(bits, jnp.float64))
+        return Estimate(jax.lax.bitcast_convert_type(bits, x.dtype))
 
     def describe(self, fit: Fit, names: tuple[str, ...], targets: tuple[str, ...]) -> list[Exhibit]:
         exhibits: list[Exhibit] = ["The estimator is not saved: this run's folder holds its evaluation only."]
@@ -96,8 +95,8 @@ class Regressor(Model):
 
     def _on_host(self, dtype: np.dtype, number: Array, bits: Array) -> np.ndarray:
         x = np.ascontiguousarray(bits).view(dtype).reshape(len(bits), -1)
-        positions = np.ascontiguousarray(self.fits[int(number)](x), np.float64)
-        return positions.view(np.uint32).reshape(len(x), -1, 2)
+        positions = np.ascontiguousarray(self.fits[int(number)](x.astype(float)), dtype)
+        return positions.view(np.uint32).reshape(*positions.shape, *bits.shape[2:])
 
 
 def _importances(estimator: Any) -> np.ndarray | None:

@@ -1,0 +1,2 @@
+# A learning rate that falls to zero along half a cosine.
+schedule: cosine
