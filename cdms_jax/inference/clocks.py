@@ -10,9 +10,9 @@ from jaxtyping import Bool, Float, Int
 from cdms_jax.evaluation.dataset import Dataset
 from cdms_jax.features import TARGETS
 from cdms_jax.models.base import Estimate
-from cdms_jax.selection.clocks import Alignment, Clocks, measured, shifted, shifts_of
+from cdms_jax.selection.clocks import Alignment, Clocks, shifted, shifts_of
 from cdms_jax.selection.order import COUNTERS, ordered_runs
-from cdms_jax.selection.slips import Starts
+from cdms_jax.selection.starts import Starts
 from cdms_jax.table import derived
 from cdms_jax.table.record import Record
 
@@ -128,7 +128,7 @@ class ClockWatch:
         shifts = shifts_of(starts, runs)
         unsure = np.ones(len(labels), bool)
         for rows in runs:
-            unsure[rows] = measured(starts.take(rows))[1].sum() < EVENTS_TO_TELL
+            unsure[rows] = starts.take(rows).measured()[1].sum() < EVENTS_TO_TELL
             if len(earlier := rows[rows < len(self._settled)]):
                 shifts[rows] += np.median(self._settled[earlier] - shifts[earlier], axis=0)
         stop = len(labels) - overlap

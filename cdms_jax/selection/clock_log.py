@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from cdms_jax.features import TARGETS
-from cdms_jax.selection.clocks import US, Alignment, Clocks, measured
+from cdms_jax.selection.clocks import US, Alignment, Clocks
 from cdms_jax.selection.order import Ordered
-from cdms_jax.selection.slips import FLOOR_US
+from cdms_jax.selection.starts import FLOOR_US
 
 _MOST_RUNS = 16  # in the sample
 _MOST_EVENTS = 400  # of each
@@ -112,7 +112,7 @@ def _sample(alignment: Alignment, run: Ordered) -> RunSample:
     rows = run.rows[:: 1 + len(run.rows) // _MOST_EVENTS]
     some = alignment.source.iloc[rows]
     starts = clocks.starts_in(some)
-    events = measured(starts)[1]
+    events = starts.measured()[1]
     before = (starts.start + clocks.shifts_in(some) / US)[events]
     after = (starts.start - alignment.shifts[rows] / US)[events]
     reference = clocks.channels.index(clocks.reference)

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from cdms_jax.detector import reference_channel
 from cdms_jax.features import CROSSINGS, TIME_ZERO, column
 from cdms_jax.selection import amplitudes
 from cdms_jax.selection.order import Ordered, ordered_runs
-from cdms_jax.selection.slips import Starts, find_delays
+from cdms_jax.selection.slips import find_delays
+from cdms_jax.selection.starts import Starts
 from cdms_jax.table import derived
 from cdms_jax.table.marks import Marks
 from cdms_jax.table.record import Record
@@ -111,18 +112,10 @@ def shifts_of(starts: Starts, runs: Sequence[np.ndarray]) -> Float[np.ndarray, "
     shifts = np.zeros(starts.start.shape)
     for rows in runs:
         run = starts.take(rows)
-        channels, events = measured(run)
+        channels, events = run.measured()
         if events.any() and (delays := find_delays(run.take(events).of_channels(channels))).any():
             shifts[np.ix_(rows, channels)] = delays[np.maximum(np.cumsum(events) - 1, 0)] * US
     return shifts
-
-
-def measured(run: Starts) -> tuple[Bool[np.ndarray, " channel"], Bool[np.ndarray, " event"]]:
-    """The channels that are alive in a run, and the events that have all their times."""
-    finite = np.isfinite(run.start + run.shape.sum(axis=2))
-    counts = finite.sum(axis=0)
-    channels = 2 * counts > np.median(counts)
-    return channels, finite[:, channels].all(axis=1) & channels.any()
 
 
 def shifted(

@@ -23,9 +23,14 @@ class StepFit(NamedTuple):
     evidence: Float[np.ndarray, " column"]  # the χ² that the step gains over the best smooth drift
 
 
+def pairs(events: int) -> Int[np.ndarray, " pair"]:
+    """The first events of a sample of neighbours."""
+    return np.arange(0, events - 1, 1 + events // MOST_PAIRS)
+
+
 def scatter(values: Float[np.ndarray, "event column"]) -> Float[np.ndarray, "pair column"]:
     """A sample of the noise, from neighbouring events, which share any step or drift."""
-    first = np.arange(0, len(values) - 1, 1 + len(values) // MOST_PAIRS)
+    first = pairs(len(values))
     return (values[first + 1] - values[first]).astype(float) / np.sqrt(2)
 
 
