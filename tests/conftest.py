@@ -14,11 +14,12 @@ DATA = Path(os.environ["CDMS_TEST_DATA"]).resolve() if os.environ.get("CDMS_TEST
 
 
 def pytest_configure(config):
-    """All workers and the commands that they start share one compilation cache."""
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-        config.add_cleanup(folder.cleanup)
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+    """All workers and the commands that they start share one compilation cache, and their simulations."""
+    for name in ("JAX_COMPILATION_CACHE_DIR", "CDMS_TEST_CACHE"):
+        if name not in os.environ:
+            folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+            config.add_cleanup(folder.cleanup)
+            os.environ[name] = folder.name
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
     os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(2**30)
     os.environ["OPENBLAS_NUM_THREADS"] = "1"

@@ -1,14 +1,38 @@
 """Small inputs with planted truth, and checks that several tests share."""
 
+import hashlib
+import os
 import re
 import struct
 import subprocess
 import sys
+from pathlib import Path
 
+import filelock
 import numpy as np
 import pandas as pd
 
+import cdms_jax as cdms
 from cdms_jax.io.traces import ReadSettings, open_traces
+
+LINE_SCAN = {"events_per_position": 60}
+NEW_LINE_SCAN = {"events_per_position": 30, "positions_mm": np.linspace(-40, -1, 14).round(1).tolist(), "seed": 1}
+FACE_SCAN = {"detector": "hv12", "grid_mm": 12, "events_per_position": 30}
+FACE_RUN = {"detector": "hv12", "uniform": "face", "events": 800, "seed": 2}
+
+
+def simulated(calibration=None, **settings):
+    """A simulation's table, with its truth. All workers share it. `calibration` has the settings of another."""
+    name = hashlib.sha256(repr((calibration, sorted(settings.items()))).encode()).hexdigest()
+    path = Path(os.environ["CDMS_TEST_CACHE"], f"{name}.parquet")
+    earlier = None if calibration is None else simulated(**calibration)
+    with filelock.FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            truth = cdms.simulate(path.with_suffix(".h5"), **settings)
+            table = cdms.extract(path.with_suffix(".h5"), calibration=earlier)
+            cdms.write_table(table.join(truth[["true_x", "true_y", "energy_kev", "background"]]), path)
+            path.with_suffix(".h5").unlink()
+    return cdms.read_table(path)
 
 
 def assert_plain_error(code, text, pattern):

@@ -38,12 +38,17 @@ def defaults_of(command: str) -> dict[str, Any]:
     from cdms_jax.io.tables.read import TableSettings
 
     table = {"table": plain(TableSettings())}
-    if command in ("extract", "inspect", "predict"):
+    if command in ("extract", "inspect", "predict", "physics"):
         from cdms_jax.extraction.source import ExtractSettings
 
         values = plain(ExtractSettings())
-        if command == "predict":
-            return {"detector": values["detector"], "traces": values["traces"], "model": {}} | table
+        if command in ("predict", "physics"):
+            return {
+                "detector": values["detector"],
+                "traces": values["traces"],
+                "model": {},
+                "align_clocks": None,
+            } | table
         return values
     if command == "simulate":
         from cdms_jax.simulation.settings import SimulateSettings

@@ -125,9 +125,24 @@ COMMANDS = {
         (_TABLE,),
         ("cdms predict runs/mine run8.mid.gz -o positions.csv",),
     ),
+    "physics": Command(
+        "predicting",
+        "Place an unlabelled run's events, cut on the radius, and draw one page.",
+        "RUN_DIR INPUT... [--radius MM] [-o DIR] [SETTING=VALUE...]",
+        (2, None),
+        (
+            (
+                ("--radius",),
+                {"type": float, "metavar": "MM", "help": "of the fiducial cut"},
+            ),
+            (("--format",), {"choices": ("parquet", "csv", "root"), "default": "parquet", "help": "of the table"}),
+            _FOLDER,
+        ),
+        ("cdms physics runs/mine run8*.mid.lz4 --radius 38 -o runs/physics",),
+    ),
     "fiducial": Command(
         "predicting",
-        "Show what a cut on the predicted radius keeps and lets in.",
+        "Show what a radial cut keeps and lets in. To cut data, use physics.",
         "RUN_DIR --radius MM [-o DIR]",
         (1, 1),
         (

@@ -38,6 +38,10 @@ class Scorer:
         self._model = model.for_prediction()
         self._resident = runtime.to_device((params, x, y))
 
+    def on(self, x: np.ndarray, y: np.ndarray) -> "Scorer":
+        """The same fits, for another table."""
+        return Scorer(self._model, self._resident[0], x, y)
+
     def __call__(self, tasks: Sequence[Task], validation: Bool[np.ndarray, "event seed"]) -> list[Score]:
         counts = np.array([-(-len(task.events) // _TILE_EVENTS) for task in tasks])
         fits = np.repeat([task.fits for task in tasks], counts, axis=0)

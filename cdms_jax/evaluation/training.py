@@ -15,6 +15,7 @@ from cdms_jax.evaluation.plan import Plan, plan_for
 from cdms_jax.evaluation.scoring import Score, Scorer, Task
 from cdms_jax.evaluation.settings import TrainSettings
 from cdms_jax.evaluation.splits import Hidden
+from cdms_jax.evaluation.unseen import Unseen, unseen_events
 from cdms_jax.models.base import Estimate, Fit
 
 PART_NAMES = {"train": "training", "validation": "validation", "held_out": "held-out"}
@@ -33,6 +34,7 @@ class Outcome(NamedTuple):
     by_position: dict[str, tuple[np.ndarray, np.ndarray]]  # squared errors and counts, for PARTS and for "inner"
     estimate: Estimate  # of each event, by the fold that hid it or else by the only fold. Its spread is σ
     diverged: list[int]
+    unseen: Unseen | None
 
     @property
     def inner_rmse(self) -> float:
@@ -71,6 +73,7 @@ def run_training(dataset: Dataset, settings: TrainSettings) -> Outcome:
         by_position=_by_position(dataset, scored, validation, [checks[hidden] for hidden in plan.folds]),
         estimate=_estimate(scored, checks, every_fold=len(plan.folds) > 1),
         diverged=[seed for seed in plan.seeds if seed not in sound],
+        unseen=unseen_events(dataset, plan, checks, scorer, sound[0]),
     )
 
 
@@ -132,7 +135,5 @@ def _by_position(
 
 def _estimate(scored: list[_Scored], checks: dict[Hidden, Checks], *, every_fold: bool) -> Estimate:
     shown = [one for one in scored if one.held or not every_fold]
-    estimates = runtime.concatenated(
-        one.score.estimate._replace(spread=one.score.estimate.spread * checks[one.hidden].sigma_scale) for one in shown
-    )
+    estimates = runtime.concatenated(one.score.estimate.scaled(checks[one.hidden].sigma_scale) for one in shown)
     return runtime.take(estimates, np.argsort(np.concatenate([one.events for one in shown])))

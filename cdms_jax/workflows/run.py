@@ -11,8 +11,9 @@ import pandas as pd
 import yaml
 
 from cdms_jax.errors import blame
-from cdms_jax.evaluation.fiducial import fiducial_curve
+from cdms_jax.evaluation.fiducial import FIDUCIAL_MM, fiducial_curve, plane_of
 from cdms_jax.evaluation.ranking import Summary
+from cdms_jax.evaluation.trials import Trials, read_trials, trials_in, write_trials
 from cdms_jax.inference import checkpoint
 from cdms_jax.inference.predictor import Predictor
 from cdms_jax.io.output import staged
@@ -27,8 +28,10 @@ from cdms_jax.table.files import read_table, write_table
 from cdms_jax.table.intake import take_in
 from cdms_jax.workflows import predict
 from cdms_jax.workflows.extract import extract_settings
+from cdms_jax.workflows.physics import PhysicsRun, physics_run
 
 MARKER = "metrics.json"
+_TRIALS = "trials.npz"
 _CLOCKS = "clocks.json"
 
 
@@ -40,6 +43,7 @@ class Run:
     metrics: dict[str, Any]  # as in metrics.json
     provenance: dict[str, Any]
     _predictions: pd.DataFrame | Path
+    _trials: Trials | Path
     clocks: ClockLog | None = None  # the slips that were taken out of the training table
 
     def __repr__(self) -> str:
@@ -85,9 +89,21 @@ class Run:
         """
         return self.predictor.function(x)
 
+    @property
+    def trials(self) -> Trials:
+        """How the model does at positions that it did not see, at each energy."""
+        if isinstance(self._trials, Path):
+            stored = self._trials.is_file()
+            self._trials = read_trials(self._trials) if stored else trials_in(self.predictions, self.predictor.targets)
+        return self._trials
+
     def fiducial(self, radius_mm: float) -> pd.DataFrame:
-        """For each cut near the radius, the shares of inner events kept and outer events leaking in."""
-        return fiducial_curve(self.predictions, radius_mm)
+        """For each cut near the radius, the shares of uniform inner events kept and of outer events leaking in."""
+        return fiducial_curve(self.trials, plane_of(self.predictor.targets, self.trials), radius_mm)
+
+    def physics(self, data: Any, radius_mm: float = FIDUCIAL_MM, **settings: Any) -> PhysicsRun:
+        """Predictions with a fiducial cut, and the cut's efficiency. The data and settings are those of `predict`."""
+        return physics_run(self.predictor, self.trials, self.predict(data, **settings), radius_mm)
 
     def exhibits(self) -> list[Exhibit]:
         """What the model says of its fit."""
@@ -102,6 +118,7 @@ class Run:
 
             checkpoint.save(draft, self.predictor, self.history)
             write_table(predictions, draft / "predictions.csv")
+            write_trials(self.trials, draft / _TRIALS)
             (draft / "settings.yaml").write_text(yaml.safe_dump(self.settings, sort_keys=False), encoding="utf-8")
             for name, contents in (("provenance.json", self.provenance), (MARKER, self.metrics)):
                 (draft / name).write_text(json.dumps(contents, indent=1), encoding="utf-8")
@@ -127,7 +144,14 @@ def load(folder: PathLike, *, model: Any = None) -> Run:
         with blame(path):
             model = named_again(predictor.model, model, Fit(predictor.params, history), summary.settings["model"])
         predictor = replace(predictor, model=model)
-    return Run(predictor, history, *summary, path.resolve() / "predictions.csv", _read_clocks(path / _CLOCKS))
+    return Run(
+        predictor,
+        history,
+        *summary,
+        path.resolve() / "predictions.csv",
+        path.resolve() / _TRIALS,
+        _read_clocks(path / _CLOCKS),
+    )
 
 
 def _read_clocks(path: Path) -> ClockLog | None:

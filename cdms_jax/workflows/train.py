@@ -18,6 +18,7 @@ from cdms_jax.evaluation.training import run_training
 from cdms_jax.features import TARGETS
 from cdms_jax.inference.building import predictions_of, predictor_of
 from cdms_jax.inference.clocks import fit_policy
+from cdms_jax.inference.trying import trials_of
 from cdms_jax.io.journal import Journal, keeping
 from cdms_jax.io.labels import LabelsInput
 from cdms_jax.io.paths import PathLike, as_path, as_paths, checksum
@@ -80,8 +81,9 @@ def train_on(scan: Scan, settings: TrainSettings, journal: Journal | None = None
         predictor = replace(predictor, slips=fit_policy(alignment, dataset, seen, predictor.estimate))
     metrics = metrics_of(dataset, outcome, simulated=record.simulated)
     predictions = predictions_of(table, dataset, outcome)
+    trials = trials_of(table, dataset, outcome, predictor)
     stored = settings.to_mapping() | ({} if scan.reading == TableSettings() else {"table": vars(scan.reading)})
-    return Run(predictor, outcome.fit.history, stored, metrics, provenance(scan.checksums), predictions, clocks)
+    return Run(predictor, outcome.fit.history, stored, metrics, provenance(scan.checksums), predictions, trials, clocks)
 
 
 def _aligned_in_place(dataset: Dataset, alignment: Alignment) -> ClockLog:

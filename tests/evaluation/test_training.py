@@ -114,18 +114,6 @@ def test_three_coordinates_and_a_radius():
     np.testing.assert_allclose(radial.predict(table)["radius_pred"], table["f3"], atol=1e-8)
 
 
-def test_the_fiducial_curve_counts_kept_and_leaking_events():
-    run = cdms.train(samples.linear_table(noise=6.0), **OWN, split="leave_one_out")
-    curve, rows = run.fiducial(33.0), run.predictions
-    at_cut, inside = curve[curve["cut_mm"] == 33].iloc[0], rows["y_pred"].abs() <= 33
-    assert at_cut["kept"] == pytest.approx(inside[rows["y"] > -33].mean())
-    assert 0 < at_cut["leaked_low"] + 1e-9 < at_cut["leaked"] == pytest.approx(inside[rows["y"] < -33].mean())
-    assert at_cut["leaked_high"] > at_cut["leaked"]
-    assert curve["kept"].is_monotonic_increasing
-    with pytest.raises(CdmsError, match="both sides"):
-        run.fiducial(45.0)
-
-
 @pytest.mark.parametrize(
     ("change", "settings", "message"),
     [

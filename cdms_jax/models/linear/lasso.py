@@ -13,25 +13,39 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from cdms_jax.models.linear.base import Linear
 from cdms_jax.models.moments import Moments
 from cdms_jax.settings import require_positive
 
 _GAP = 1e-12  # as a share of the target's variance
+_ROUNDING = 8 * np.finfo(float).eps  # of the gap, for each unit of ‖w‖₁²
+_ENTRY_MARGIN = 1e-11  # keeps a feature that has just left, with a slope of α to rounding, from coming back
 _SMALLEST_PIVOT = 1e-9  # damps the step when a feature enters that the support already spans
+_NEARLY_ZERO = 1e-100  # keeps a weight's sign, and so its place in the support, until its own sweep
 _STEPS_A_FEATURE = 200
+_NONE = -1
+
+
+class _Problem(NamedTuple):
+    gram: Float[Array, "feature feature"]
+    cross: Float[Array, " feature"]
+    variance: Float[Array, ""]  # the target's
+    strengths: Float[Array, " strength"]
+
+
+class _Support(NamedTuple):
+    weights: Float[Array, " feature"]
+    swept: Float[Array, "feature feature"]  # the Gram matrix swept on the support; that block is minus its inverse
+    leaving: Int[Array, ""]  # the feature that the last Newton step took to zero, if it stopped short
 
 
 class _State(NamedTuple):
-    weights: Array
-    swept: Array  # the Gram matrix swept on the support; its support block is minus the inverse
-    leaving: Array  # the feature that the last Newton step took to zero, or −1
-    settled: Array  # whether that step went all the way
-    solved: Array  # strengths finished
-    answers: Array
-    steps: Array
+    support: _Support
+    answers: Float[Array, "strength feature"]
+    solved: Int[Array, ""]  # strengths finished
+    steps: Int[Array, ""]
 
 
 @dataclass(frozen=True)
@@ -66,45 +80,71 @@ def duality_gap(weights: Array, slope: Array, residual_variance: Array, alpha: A
 
 
 def _solve(gram: Array, strengths: Array, cross: Array, variance: Array) -> Float[Array, "strength feature"]:
-    index, count = jnp.arange(len(cross)), len(strengths)
-
-    def step(state: _State) -> _State:
-        weights = state.weights
-        slope = cross - (gram * weights[None]).sum(axis=1)
-        gap = duality_gap(weights, slope, variance - ((cross + slope) * weights).sum(), strengths[state.solved])
-        rounding = 8 * jnp.finfo(float).eps * jnp.abs(weights).sum() ** 2
-        done = (gap <= _GAP * variance + rounding) & (state.solved < count)
-        answers = jnp.where((done & (jnp.arange(count) == state.solved))[:, None], weights[None], state.answers)
-        alpha = strengths[state.solved + done]
-
-        excess = jnp.where(weights == 0, jnp.abs(slope) - alpha * (1 + 1e-11), 0.0)
-        enters = state.settled & ~done & (excess.max() > 0)
-        pivot = jnp.where(enters, excess.argmax(), state.leaving)
-        proximal = jnp.where(enters, jnp.sign(slope[pivot]) * excess[pivot] / gram[pivot, pivot], 0.0)
-        weights, slope = jnp.where(index == pivot, proximal, weights), slope - proximal * gram[pivot]
-        swept = _sweep(state.swept, pivot, enters)
-
-        pull = jnp.where(weights == 0, 0.0, slope - alpha * jnp.sign(weights))
-        newton = jnp.where(weights == 0, 0.0, -(swept * pull[None]).sum(axis=1))
-        room = jnp.where(weights * newton < 0, -weights / newton, jnp.inf)
-        settled = room.min() > 1
-        leaving = jnp.where(settled, -1, room.argmin())
-        moved = weights + jnp.minimum(room.min(), 1) * newton
-        # Of weights that reach zero together, all but one wait for their own sweep.
-        moved = jnp.where(moved * weights > 0, moved, jnp.sign(weights) * 1e-100)
-        weights = jnp.where(index == leaving, 0.0, moved)
-        return _State(weights, swept, leaving, settled, state.solved + done, answers, state.steps + 1)
+    problem = _Problem(gram, cross, variance, strengths)
+    most_steps = _STEPS_A_FEATURE * (len(cross) + len(strengths))
+    start = _State(
+        support=_Support(jnp.zeros_like(cross), gram, leaving=jnp.array(_NONE)),
+        answers=jnp.full((len(strengths), len(cross)), jnp.nan),
+        solved=jnp.array(0),
+        steps=jnp.array(0),
+    )
 
     def unfinished(state: _State) -> Array:
-        return (state.solved < count) & (state.steps < _STEPS_A_FEATURE * (len(cross) + count))
+        return (state.solved < len(strengths)) & (state.steps < most_steps)
 
-    none, zero = jnp.array(-1), jnp.array(0)
-    start = _State(0 * cross, gram, none, jnp.array(True), zero, jnp.full((count, len(cross)), jnp.nan), zero)
-    return jax.lax.while_loop(unfinished, step, start).answers
+    return jax.lax.while_loop(unfinished, functools.partial(_step, problem), start).answers
+
+
+def _step(problem: _Problem, state: _State) -> _State:
+    weights = state.support.weights
+    slope = problem.cross - (problem.gram * weights[None]).sum(axis=1)
+    done = _has_converged(problem, weights, slope, problem.strengths[state.solved])
+    answered = done & (jnp.arange(len(problem.strengths)) == state.solved)
+    answers = jnp.where(answered[:, None], weights[None], state.answers)
+    alpha = problem.strengths[state.solved + done]
+    support, slope = _change_support(problem.gram, state.support, slope, alpha, may_enter=~done)
+    support = _line_search(support, _newton_step(support, slope, alpha))
+    return _State(support, answers, state.solved + done, state.steps + 1)
+
+
+def _has_converged(problem: _Problem, weights: Array, slope: Array, alpha: Array) -> Array:
+    residual_variance = problem.variance - ((problem.cross + slope) * weights).sum()
+    tolerance = _GAP * problem.variance + _ROUNDING * jnp.abs(weights).sum() ** 2
+    return duality_gap(weights, slope, residual_variance, alpha) <= tolerance
+
+
+def _change_support(
+    gram: Array, support: _Support, slope: Array, alpha: Array, may_enter: Array
+) -> tuple[_Support, Array]:
+    """Sweep out the feature that is leaving; or else, by a proximal step, bring in the one that most wants to."""
+    excess = jnp.where(support.weights == 0, jnp.abs(slope) - alpha * (1 + _ENTRY_MARGIN), 0.0)
+    enters = may_enter & (support.leaving == _NONE) & (excess.max() > 0)
+    pivot = jnp.where(enters, excess.argmax(), support.leaving)
+    proximal = jnp.where(enters, jnp.sign(slope[pivot]) * excess[pivot] / gram[pivot, pivot], 0.0)
+    weights = jnp.where(jnp.arange(len(slope)) == pivot, proximal, support.weights)
+    swept = _sweep(support.swept, pivot, enters)
+    return _Support(weights, swept, support.leaving), slope - proximal * gram[pivot]
+
+
+def _newton_step(support: _Support, slope: Array, alpha: Array) -> Float[Array, " feature"]:
+    """To the minimum on the support, if no weight changed its sign."""
+    outside = support.weights == 0
+    pull = jnp.where(outside, 0.0, slope - alpha * jnp.sign(support.weights))
+    return jnp.where(outside, 0.0, -(support.swept * pull[None]).sum(axis=1))
+
+
+def _line_search(support: _Support, step: Array) -> _Support:
+    """Take the step, or as much of it as brings the first weight to zero."""
+    weights = support.weights
+    room = jnp.where(weights * step < 0, -weights / step, jnp.inf)
+    leaving = jnp.where(room.min() > 1, _NONE, room.argmin())
+    moved = weights + jnp.minimum(room.min(), 1) * step
+    moved = jnp.where(moved * weights > 0, moved, jnp.sign(weights) * _NEARLY_ZERO)
+    return _Support(jnp.where(jnp.arange(len(weights)) == leaving, 0.0, moved), support.swept, leaving)
 
 
 def _sweep(matrix: Array, pivot: Array, enters: Array) -> Array:
-    """Sweep a feature into the support or out of it. A pivot of −1 changes nothing."""
+    """Sweep a feature into the support or out of it. A pivot of _NONE changes nothing."""
     at = jnp.arange(len(matrix)) == pivot
     diagonal = jnp.where(enters, jnp.maximum(matrix[pivot, pivot], _SMALLEST_PIVOT), matrix[pivot, pivot])
     column = jnp.where(at, jnp.where(enters, -1.0, 1.0), matrix[pivot])

@@ -1,0 +1,51 @@
+"""A physics run: predictions with a fiducial cut, and what its page needs of them."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from cdms_jax.evaluation.fiducial import Plane
+from cdms_jax.features import FIT_CHI2
+from cdms_jax.table.marks import Marks
+
+PASSES = "fiducial"  # the column that says whether an event passes the cut
+_SHOWN = ("time", "energy_pred", "energy_sigma", "misfit", FIT_CHI2)
+
+
+@dataclass(eq=False)
+class Census:
+    """Cuts a stream of predictions, and keeps a few numbers of each usable event."""
+
+    targets: tuple[str, ...]
+    plane: Plane
+    radius_mm: float
+    rows: int = 0
+    flags: Counter[str] = field(default_factory=Counter)
+    _events: list[pd.DataFrame] = field(default_factory=list)
+
+    def cut(self, pieces: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+        """The pieces with the column PASSES. A flagged event fails, and so does one that is too uncertain."""
+        for piece in pieces:
+            marks = Marks.of(piece)
+            position, sigma = (
+                piece[[f"{name}_{part}" for name in self.targets]].to_numpy() for part in ("pred", "sigma")
+            )
+            passes = marks.clean & (self.plane.placed_radius(position, sigma) <= self.radius_mm)
+            shown = {
+                name: piece[name].to_numpy(float) for name in _SHOWN if pd.api.types.is_numeric_dtype(piece.get(name))
+            }
+            shown |= dict(zip(self.targets, position.T.astype(np.float32), strict=True))
+            shown |= {"radius": self.plane.radius(position), "sigma": np.linalg.norm(sigma, axis=1), PASSES: passes}
+            self._events.append(pd.DataFrame(shown, self.rows + np.arange(len(piece)))[marks.clean])
+            self.rows += len(piece)
+            self.flags += marks.counts()
+            yield piece.assign(**{PASSES: passes})
+
+    @property
+    def events(self) -> pd.DataFrame:
+        """The usable ones, indexed by row."""
+        self._events = [pd.concat(self._events)]
+        return self._events[0]

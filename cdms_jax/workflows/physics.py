@@ -1,0 +1,103 @@
+"""`physics`: positions, energies and a fiducial cut for unlabelled files, with one page."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from cdms_jax.errors import CdmsError
+from cdms_jax.evaluation import fiducial
+from cdms_jax.evaluation.trials import Trials
+from cdms_jax.extraction.source import ExtractSettings
+from cdms_jax.inference.physics import Census
+from cdms_jax.inference.predictor import Predictor
+from cdms_jax.io.journal import journal_for
+from cdms_jax.io.output import staged
+from cdms_jax.io.paths import PathLike, as_path
+from cdms_jax.io.tables.read import TableSettings
+from cdms_jax.settings import plain
+from cdms_jax.table.files import write_table
+from cdms_jax.workflows import predict
+
+if TYPE_CHECKING:
+    from cdms_jax.report.page import Page
+
+MARKER = "report.html"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Analysis:
+    """A physics run's cut, and what the scan says about it."""
+
+    predictor: Predictor
+    census: Census
+    shares: pd.DataFrame | str  # kept and leaked against energy, or why the scan cannot give them
+    name: str
+
+    @classmethod
+    def of(cls, predictor: Predictor, trials: Trials, radius_mm: float, name: str) -> "Analysis":
+        fiducial.require_radius(radius_mm)
+        plane = fiducial.plane_of(predictor.targets, trials)
+        try:
+            shares: pd.DataFrame | str = fiducial.against_energy(trials, plane, radius_mm)
+        except CdmsError as declined:
+            shares = str(declined)
+        return cls(predictor, Census(predictor.targets, plane, radius_mm), shares, name)
+
+    def write(self, rows: Iterable[pd.DataFrame], folder: Path, suffix: str, *, overwrite: bool) -> None:
+        """`rows` have been through the census's cut, or go through it as they are written."""
+        with staged(folder, overwrite=overwrite, marker=MARKER) as draft:
+            predict.write_predictions(rows, self.predictor, draft / f"events.{suffix}", overwrite=False)
+            if not isinstance(self.shares, str):
+                write_table(self.shares, draft / "efficiency.csv")
+            self._page().write(draft / MARKER)
+
+    def _page(self) -> "Page":
+        from cdms_jax.report.page import Page
+        from cdms_jax.report.physics import add_physics_run
+
+        page = Page(f"Physics run: {self.name}", simulated=self.predictor.record.simulated)
+        add_physics_run(page, self.census, self.shares)
+        return page
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PhysicsRun:
+    table: pd.DataFrame  # the predictions, with the column `fiducial`
+    analysis: Analysis
+
+    @property
+    def efficiency(self) -> pd.DataFrame:
+        """The shares of inner events kept and of outer events let in, against energy, with 95 % intervals."""
+        if isinstance(self.analysis.shares, str):
+            raise CdmsError(self.analysis.shares)
+        return self.analysis.shares
+
+    def save(self, folder: PathLike, *, overwrite: bool = False) -> Path:
+        """Write events.parquet, efficiency.csv and the page."""
+        self.analysis.write([self.table], as_path(folder), "parquet", overwrite=overwrite)
+        return as_path(folder)
+
+
+def physics_run(predictor: Predictor, trials: Trials, predictions: pd.DataFrame, radius_mm: float) -> PhysicsRun:
+    analysis = Analysis.of(predictor, trials, radius_mm, f"{len(predictions):,} events")
+    (table,) = analysis.census.cut([predictions])
+    return PhysicsRun(table, analysis)
+
+
+def physics_to_folder(
+    analysis: Analysis,
+    files: Sequence[Path],
+    folder: Path,
+    settings: ExtractSettings,
+    reading: TableSettings,
+    *,
+    suffix: str,
+    overwrite: bool,
+) -> None:
+    """The files are streamed."""
+    with journal_for(folder, plain(settings)) as journal:
+        rows = predict.pieces(analysis.predictor, files, settings, reading, journal)
+        analysis.write(analysis.census.cut(rows), folder, suffix, overwrite=overwrite)

@@ -1,0 +1,81 @@
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import cdms_jax as cdms
+from cdms_jax import CdmsError
+from tests import samples
+
+WEAK_RUN = samples.FACE_RUN | {"spectrum": "falling", "range_kev": (0.25, 20), "seed": 3}
+
+
+@pytest.fixture(scope="module")
+def face_run():
+    return cdms.train(samples.simulated(**samples.FACE_SCAN), refit=True)
+
+
+def truly_passing(table, passes, radius_mm):
+    inner = np.hypot(table["true_x"], table["true_y"]) <= radius_mm
+    return {"kept": passes[inner].mean(), "leaked": passes[~inner].mean()}
+
+
+def test_one_command_takes_a_low_energy_run_to_a_table_and_a_page(face_run, cli):
+    table = samples.simulated(samples.FACE_SCAN, **WEAK_RUN)
+    cdms.write_table(table, "new.parquet")
+    printed = cli("physics", face_run.save("run"), "new.parquet", "--radius", "38", "-o", "physics").out
+    events, shares = cdms.read_table("physics/events.parquet"), pd.read_csv("physics/efficiency.csv")
+    assert (events["flags"] == "").mean() >= 0.95
+    assert events["fiducial"].equals((events["flags"] == "") & (events["radius_pred"] <= 38))
+    assert f"{events['fiducial'].sum()} pass the fiducial cut at 38 mm" in printed
+    assert Path("physics/report.html").read_text().count("<figure>") == 4
+    assert shares["energy_kev"].tolist()[:3] == [0.25, 0.5, 1]
+    weak = table["energy_kev"] < 1
+    for name, share in truly_passing(table[weak], events["fiducial"][weak], 38).items():
+        assert shares[f"{name}_low"][1] <= share <= shares[f"{name}_high"][1]
+
+
+@pytest.mark.parametrize("radius_mm", [25, 35, 40])
+def test_the_quoted_shares_cover_those_of_uniform_events(face_run, radius_mm):
+    table = samples.simulated(samples.FACE_SCAN, **samples.FACE_RUN)
+    quoted = face_run.fiducial(radius_mm).set_index("cut_mm").loc[radius_mm]
+    for name, share in truly_passing(table, face_run.physics(table, radius_mm).table["fiducial"], radius_mm).items():
+        assert quoted[f"{name}_low"] <= share <= quoted[f"{name}_high"] < quoted[f"{name}_low"] + 0.35
+
+
+def test_with_gaussian_errors_the_curve_is_the_integral_over_the_area():
+    from scipy.stats import norm
+
+    table = samples.linear_table(50, 100, features=1, noise=0.0).assign(y=lambda rows: rows["y"] * 50 / 42)
+    table["f0"] = table["y"] + np.random.default_rng(0).normal(0, 1.5, len(table))
+    curve = cdms.train(table, model="ols", features=["f0"]).fiducial(30)
+    radii = np.arange(0.05, 50, 0.1)
+    passing = norm.cdf((30 - radii) / 1.5)
+    at_the_cut = curve.set_index("cut_mm").loc[30]
+    for name, side in (("kept", radii <= 30), ("leaked", radii > 30)):
+        assert at_the_cut[name] == pytest.approx(np.average(passing, weights=radii * side), abs=0.005)
+    assert curve["kept"].is_monotonic_increasing
+
+
+def test_it_declines_where_the_scan_cannot_tell(table):
+    with pytest.raises(CdmsError, match="cannot tell"):
+        cdms.train(table, model="ols").fiducial(45)
+    one_coordinate = cdms.train(samples.simulated(**samples.FACE_SCAN), model="ols", features="reduced", target="y")
+    with pytest.raises(CdmsError, match="gives only y"):
+        one_coordinate.fiducial(35)
+
+
+@pytest.mark.parametrize("model", ["ridge", "blend"])
+def test_a_run_is_a_pure_function_under_jit_vmap_and_grad(table, model):
+    run = cdms.train(table, model=model, features="timing")
+    x = run.features(table)[::100]
+    estimate = jax.jit(jax.vmap(run.function))(x)
+    expected = run.predict(table)[["y_pred", "y_sigma"]][::100]
+    np.testing.assert_allclose(np.hstack([estimate.position, estimate.spread]), expected, atol=0.01)
+    with jax.enable_x64(True):
+        position = jax.jit(lambda one: run.function(one).position[0])
+        step = 1e-10 * np.random.default_rng(0).normal(size=x.shape[1])
+        change = (position(x[0] + step) - position(x[0] - step)) / 2
+        assert float(jax.grad(position)(x[0]) @ step) == pytest.approx(float(change), rel=1e-2)
