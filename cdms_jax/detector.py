@@ -14,9 +14,10 @@ LINES_KEV = (14.0, 17.7)  # of the Am-241 source
 PAPER_CHANNELS = ("A", "B", "C", "D", "F")
 FACE_CHANNELS = ("A", "B", "C", "D", "E", "F")
 TWO_FACE_CHANNELS = tuple(f"{name}S{side}" for side in (1, 2) for name in FACE_CHANNELS)
+IZIP = 700  # the detector type whose channels have the HV detector's names, but not its layout
 # RevD's phonon channels by number, for each detector type, as CDMSBats' BatRootTypes.h has them.
 REVD_WIRING = {
-    700: TWO_FACE_CHANNELS,  # iZIP
+    IZIP: TWO_FACE_CHANNELS,
     710: ("FS1", "CS1", "DS1", "BS1", "ES1", "AS1", "FS2", "CS2", "BS2", "ES2", "DS2", "AS2"),  # HV
     1710: FACE_CHANNELS,  # HV, read on one side
 }

@@ -28,15 +28,18 @@ def simulate(arguments: Namespace) -> None:
 def inspect(arguments: Namespace) -> None:
     from cdms_jax.workflows import inspect
 
-    (path,), settings = (arguments.paths, build(ExtractSettings, overrides.compose(arguments.overrides)))
-    console.show(inspect.describe(path, settings))
-    if arguments.events is None and not arguments.output:
-        print("Add --events 0,1,2 to draw events.")
+    (path,) = arguments.paths
+    settings = build(ExtractSettings, overrides.compose(arguments.overrides))
+    asked = arguments.events
+    require(asked is None or re.fullmatch(r"\d+(,\d+)*", asked), f"--events takes numbers such as 0,4, not {asked!r}.")
+    description = inspect.describe(path, settings)
+    console.show(description.table)
+    if asked is None and not arguments.output:
+        print("Add -o PAGE.html, or --events 0,1,2, to draw events and the noise spectrum.")
         return
-    events = arguments.events or "0"
-    require(re.fullmatch(r"\d+(,\d+)*", events), f"--events takes numbers such as 0,4,15, not {events!r}.")
+    events = [int(number) for number in asked.split(",")] if asked else None
     output = arguments.output or Path(f"{path.name}.html")
-    inspect.draw(path, [int(number) for number in events.split(",")], output, settings, overwrite=arguments.overwrite)
+    inspect.draw(path, description, events, output, settings, overwrite=arguments.overwrite)
     console.say_device()
     print(f"Wrote {output}")
 

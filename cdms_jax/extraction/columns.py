@@ -22,7 +22,7 @@ def pulse_columns(
 ) -> Columns:
     """`flags`, then the amplitudes, the times and the rest of the fits. What a fault spoils is NaN."""
     verdict = flags.verdicts(measured.faults) * live
-    timed = _holds(verdict, _TIMES_HOLD) & ~flags.has(measured.faults, Fault.WEAK) & live & ~is_random[:, None]
+    timed = is_timed(measured.faults, live) & ~is_random[:, None]
     timing = _timing_columns(measured, source, timed, live)
     if not source.settings.amplitudes:
         return {"flags": flags.describe(verdict, source.channels), **timing}
@@ -34,6 +34,13 @@ def pulse_columns(
     amplitudes = {name: single.pop(name) for name in (column(channel, "amp") for channel in source.channels)}
     multi = _multi_columns(measured, source, sound.all(axis=1, keepdims=True) & live)
     return {"flags": flags.describe(verdict, source.channels), **amplitudes, **timing, **single, **multi}
+
+
+def is_timed(
+    faults: Int[np.ndarray, "event channel"], live: Bool[np.ndarray, " channel"]
+) -> Bool[np.ndarray, "event channel"]:
+    """The traces whose crossings are those of a pulse."""
+    return _holds(flags.verdicts(faults), _TIMES_HOLD) & ~flags.has(faults, Fault.WEAK) & live
 
 
 def _holds(verdict: Int[np.ndarray, "event channel"], despite: Fault) -> Bool[np.ndarray, "event channel"]:

@@ -97,6 +97,7 @@ class Source:
             file_channels=self.traces.channels,
             file_names=self.traces.stated.channels or (),
             ports=self.wiring.ports,
+            detector_type=self.traces.detector_type,
             guessed_names=self.wiring.guessed,
         )
 

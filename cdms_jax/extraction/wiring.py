@@ -126,7 +126,8 @@ def _as_before(traces: Traces, earlier: Setup) -> Wiring:
         return _by_port(traces, trained, earlier.ports)
     if stated and (not before or not inputs or tuple(before[row] for row in inputs) == trained):
         return _by_name(traces, trained)
-    if stated and set(stated) == set(before):
+    # If the earlier files had our names on the wrong channels, one in another order may have been put right.
+    if stated and (stated == before or (set(stated) == set(before) and not set(trained) <= set(before))):
         return _wiring(traces, trained, [stated.index(before[row]) for row in inputs])
     unnamed = not stated and not (earlier.ports and traces.ports)
     if unnamed and inputs and traces.channels == earlier.file_channels:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,6 +21,8 @@ LabelsInput: TypeAlias = PathLike | pd.DataFrame
 
 EVENT_KEYS = ("event_number", "event")
 _ALIASES = {"position": "y", "filename": "file", "seriesnumber": "series", "eventnumber": "event_number"}
+_SPREADSHEET_DAYS = (36526, 73051)  # the years 2000 to 2099
+_MOST_DAYS = 200  # that a scan takes; none is over in as many seconds
 _UNIT = re.compile(r"[\s_]*[(\[]?\s*mm\s*[)\]]?$")
 
 
@@ -38,7 +41,7 @@ class Labels:
         for row, text in enumerate(self.table.get("file", ())):
             if pd.notna(text) and str(text).strip():
                 entry = Path(os.path.normpath(str(text).strip().replace("\\", "/")))
-                self._by_name[entry.name][entry].append(row)
+                self._by_name[_parts(entry)[-1]][entry].append(row)
 
     def rows_of_files(self, files: Sequence[Path]) -> list[list[int]]:
         """Each file's rows, which may be none."""
@@ -67,9 +70,9 @@ class Labels:
 
     def _rows_of(self, file: Path) -> list[int]:
         whole = Path(os.path.abspath(file))  # noqa: PTH100  (resolving would lose a link's own name)
-        named = self._by_name.get(whole.name, {})
+        named = self._by_name.get(_parts(whole)[-1], {})
         exact = [entry for entry in named if (self._folder / entry).resolve() == whole.resolve()]
-        entries = exact or [entry for entry in named if whole.parts[-len(entry.parts) :] == entry.parts]
+        entries = exact or [entry for entry in named if _parts(whole)[-len(entry.parts) :] == _parts(entry)]
         return [row for entry in entries for row in named[entry]]
 
 
@@ -94,6 +97,11 @@ def series_numbers(series: pd.Series) -> np.ndarray:
     return series.to_numpy(float, na_value=np.nan)
 
 
+def _parts(path: Path) -> list[str]:
+    """macOS stores an accent apart from its letter."""
+    return [unicodedata.normalize("NFC", part) for part in path.parts] or [""]
+
+
 def _tidied(table: pd.DataFrame) -> pd.DataFrame:
     table = tidy_frame(table).reset_index(drop=True)
     table = tidy_frame(table.rename(columns={name: our_name(name) for name in table if our_name(name) not in table}))
@@ -105,11 +113,17 @@ def _tidied(table: pd.DataFrame) -> pd.DataFrame:
         table["series"] = series_numbers(table["series"])
     if "time" in table:
         table["time"] = _seconds(table["time"])
-    return table
+    return table.drop(columns="time") if "time" in table and table["time"].isna().all() else table
 
 
 def _seconds(times: pd.Series) -> pd.Series:
     if pd.api.types.is_numeric_dtype(times):
+        in_days = times.dropna().between(*_SPREADSHEET_DAYS).all() and times.max() - times.min() < _MOST_DAYS
+        require(
+            not in_days,
+            f"has the time {times.max()}, which looks like a spreadsheet's count of days. "
+            "Give seconds since 1970, or dates such as 2024-04-17 13:05.",
+        )
         return times.astype(float)
     text = times.astype("string").str.strip().replace("", None)
     dates = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")

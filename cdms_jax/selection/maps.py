@@ -3,16 +3,19 @@
 import numpy as np
 import pandas as pd
 
-from cdms_jax.detector import GEOMETRY
+from cdms_jax.detector import GEOMETRY, IZIP
 from cdms_jax.errors import listed, require
 from cdms_jax.features import TIME_ZERO, column
 from cdms_jax.io.tables.read import tidy_frame
 from cdms_jax.table import derived
+from cdms_jax.table.record import Record
+from cdms_jax.table.setup import Setup
 
 
 def projective_maps(table: pd.DataFrame, side: int = 1) -> pd.DataFrame:
     """Over one face's wedges at angles θ: partition X = Σ a cos θ / Σ a, delay X = −Σ t cos θ (s); Y with sin."""
     table = tidy_frame(table)
+    _require_known_geometry(Record.of(table).setup)
     live = derived.live_channels(table)
     suffix = f"S{side}" if side != 1 or any(name.endswith(("S1", "S2")) for name in live) else ""
     wedges = [f"{name}{suffix}" for name in "CDE"]
@@ -33,3 +36,12 @@ def projective_maps(table: pd.DataFrame, side: int = 1) -> pd.DataFrame:
         "delay_y": delay.imag,
     }
     return pd.DataFrame(columns, index=table.index)
+
+
+def _require_known_geometry(setup: Setup | None) -> None:
+    require(
+        not setup or not setup.guessed_names,
+        "The maps need to know which channel is which, and the traces did not state that. "
+        "Extract them with detector.channels.",
+    )
+    require(not setup or setup.detector_type != IZIP, "The maps are those of the HV layout, and this is an iZIP.")

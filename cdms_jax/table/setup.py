@@ -20,6 +20,7 @@ class Setup:
     file_channels: int | None = None  # before `detector.inputs` chose among them; None if the files differed
     file_names: tuple[str, ...] = ()  # what the files called those
     ports: tuple[int, ...] | None = ()  # the digitiser's number for each channel; None if 0.1.0 left it unrecorded
+    detector_type: int | None = None  # as RevD states it
     guessed_names: bool = False  # neither the files nor the user gave the channels' names
 
     @classmethod

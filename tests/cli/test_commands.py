@@ -132,7 +132,7 @@ def test_a_mistake_gives_a_line_or_two_and_leaves_nothing(cli, saved, words, mes
 def test_inspect_describes_and_draws(cli, simulated_file):
     printed = cli("inspect", simulated_file, "--events", "3,700", "-o", "events.html").out
     assert all(text in printed for text in ("780", "4,096 of uint16", "1,250,000 Hz", "simulated"))
-    assert Path("events.html").read_text().count("<figure>") == 2
+    assert Path("events.html").read_text().count("<figure>") == 3
     cli("inspect", simulated_file, "--events", "780", fails="0 to 779 only")
 
 

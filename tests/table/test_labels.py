@@ -53,3 +53,11 @@ def test_raw_files_are_labelled_by_series(traces, tmp_path):
     table = cdms.extract(path, labels=pd.DataFrame({"series": [51230216125838], "y": [-4]}), amplitudes=False)
     np.testing.assert_array_equal(table["y"], [-4, np.nan, np.nan])
     assert table["flags"].tolist()[1:] == ["random_trigger", "test_signal"]
+
+
+def test_labels_as_macs_and_spreadsheets_save_them(tmp_path):
+    pd.DataFrame({"event": [0]}).to_csv(path := tmp_path / "r\u00fcn.csv", index=False)
+    labels = pd.DataFrame({"file": ["ru\u0308n.csv"], "y": [3.0], "time": [None]})
+    assert cdms.read_table(path, labels=labels).to_dict("list") == {"event": [0], "y": [3]}
+    with pytest.raises(CdmsError, match=r"45399\.375, which looks like a spreadsheet's count of days"):
+        cdms.read_table(path, labels=labels.assign(time=45399.375))

@@ -25,6 +25,7 @@ PER_EVENT = (*TARGETS, "time", *IDENTITY, "read_out")  # arrays beside the trace
 STATED = ("channels", "sample_rate", "pretrigger_samples")
 TRIGGER_FIRST = "Continuous data must be triggered first, and cut into events of one pulse each."
 _ALIGNMENT = 64
+INDEX_BATCH = 64
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Batch(NamedTuple):
 
 
 Loader = Callable[[], Batch]
+Index = Iterator[tuple[int, Mapping[str, np.ndarray]]]  # runs of events: how many, and their columns
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,8 @@ class Traces:
     seekable: bool = True  # whether a batch that is passed over costs nothing
     gains: np.ndarray | None = None  # physical units for each count, by channel
     ports: tuple[int, ...] = ()  # the digitiser's own number for each channel, where channels have no fixed place
-    numbered: bool = False  # whether users know the channels by those numbers
+    detector_type: int | None = None  # as RevD states it
+    read_index: Callable[[], Index] | None = None  # where the columns can be had without the traces
     simulated: bool = False
     notes: dict[str, str] = field(default_factory=dict)  # what reading has found amiss, by topic
 
@@ -73,6 +76,17 @@ class Traces:
             f"names {len(names or ())} channels, but its traces have {self.channels}. "
             "The axes must be (events, channels, samples).",
         )
+
+    @property
+    def numbered(self) -> bool:
+        """Whether users know the channels by their ports, as they do RevD's channel numbers."""
+        return self.detector_type is not None
+
+    def index(self) -> Index:
+        if self.read_index:
+            return self.read_index()
+        batches = (load() for load in self.loaders(INDEX_BATCH))
+        return ((len(batch.traces), batch.columns) for batch in batches)
 
     def read_in_order(self) -> "Traces":
         """For a compressed stream, which starts again from its beginning whenever it must go back."""
@@ -135,17 +149,24 @@ def from_array(
     fitting = {name: one for name, one in columns.items() if one.shape in per_event and one.dtype.kind in "iuf"}
     require("y" in fitting or "y" not in columns, f"y must hold one number for each of the {shape[0]} events.")
 
-    def load(start: int, stop: int) -> Batch:
-        labels = {
+    def labels(start: int, stop: int) -> dict[str, np.ndarray]:
+        return {
             name: np.broadcast_to(np.ravel(values[start:stop] if values.size > 1 else values), stop - start)
             for name, values in fitting.items()
         }
-        return Batch(np.asarray(array[start:stop]).reshape(-1, channels, samples), labels)
+
+    def load(start: int, stop: int) -> Batch:
+        return Batch(np.asarray(array[start:stop]).reshape(-1, channels, samples), labels(start, stop))
+
+    def index() -> Index:
+        yield events, labels(0, events)
 
     events, channels, samples = shape if len(shape) == 3 else (shape[0], 1, shape[1])
     stated = stated_detector(attributes, channels)
     loaders = in_slices(load, events)
-    return Traces(format, events, channels, samples, np.dtype(array.dtype), stated, loaders, simulated=simulated)
+    return Traces(
+        format, events, channels, samples, np.dtype(array.dtype), stated, loaders, read_index=index, simulated=simulated
+    )
 
 
 def in_slices(load: Callable[[int, int], Batch], events: int) -> Callable[[int], Iterator[Loader]]:

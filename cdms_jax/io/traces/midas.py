@@ -3,6 +3,7 @@
 import functools
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -16,8 +17,10 @@ from cdms_jax.errors import CdmsError, listed, require
 from cdms_jax.io.paths import identity
 from cdms_jax.io.traces.base import (
     FEWEST_SAMPLES,
+    INDEX_BATCH,
     MOST_LAYOUTS,
     Batch,
+    Index,
     Loader,
     ReadSettings,
     Traces,
@@ -47,15 +50,23 @@ def open_midas(path: Path, settings: ReadSettings) -> Iterator[Traces]:
     ports, names = _wiring(survey)
     notes: dict[str, str] = {}
 
-    def loaders(size: int) -> Iterator[Loader]:
-        triggers = _identified(_of_detector(read_triggers(path, notes), settings.detector_id), path)
+    def groups(size: int) -> Iterator[list[Trigger]]:
+        triggers = _identified(
+            _of_detector(read_triggers(path, settings.detector_id, notes), settings.detector_id), path
+        )
         layouts = set()
         for layout, alike in itertools.groupby((_checked(one, survey) for one in triggers), lambda one: one.layout):
             layouts.add(layout)
             require(len(layouts) <= MOST_LAYOUTS, f"has events of more than {MOST_LAYOUTS} different lengths.")
             check_shape(len(ports), layout.samples)
             while some := list(itertools.islice(alike, max(1, size * survey.layout.samples // layout.samples))):
-                yield functools.partial(_batch, some, ports, path)
+                yield some
+
+    def loaders(size: int) -> Iterator[Loader]:
+        return (functools.partial(_batch, some, ports, path) for some in groups(size))
+
+    def index() -> Index:
+        return ((len(some), _columns(some, ports, path)) for some in groups(INDEX_BATCH))
 
     yield Traces(
         "MIDAS RevC" if survey.detector_type is None else f"MIDAS RevD, detector type {survey.detector_type}",
@@ -67,7 +78,8 @@ def open_midas(path: Path, settings: ReadSettings) -> Iterator[Traces]:
         loaders,
         seekable=False,
         ports=ports,
-        numbered=survey.detector_type is not None,
+        detector_type=survey.detector_type,
+        read_index=index,
         notes=notes,
     )
 
@@ -78,7 +90,7 @@ def _survey(path: Path, detector_id: int | None, *version: object) -> _Survey:
     notes: dict[str, str] = {}
     physics: list[_Survey] = []
     others: list[_Survey] = []
-    with closing(read_triggers(path, notes)) as triggers:
+    with closing(read_triggers(path, detector_id, notes)) as triggers:
         read_out = (one for one in _of_detector(triggers, detector_id) if one.layout.samples >= FEWEST_SAMPLES)
         for one in itertools.islice(read_out, _MOST_SURVEYED):
             kind = others if is_random(one.trigger_type) or is_test_signal(one.trigger_type) else physics
@@ -87,8 +99,8 @@ def _survey(path: Path, detector_id: int | None, *version: object) -> _Survey:
                 break
     seen = physics or others
     require(seen, f"holds no whole event with phonon traces{', and ' + notes['truncated'] if notes else '.'}")
-    layouts = [one.layout for one in seen]
-    usual = max(seen[:_SURVEYED_PHYSICS], key=lambda one: (layouts.count(one.layout), one.layout.samples))
+    layouts = Counter(one.layout for one in seen)
+    usual = max(seen, key=lambda one: (layouts[one.layout], one.layout.samples))
     ports = {port for one in (*physics, *others) if set(one.ports) & set(usual.ports) for port in one.ports}
     return usual._replace(ports=tuple(sorted(ports)))
 
@@ -110,8 +122,10 @@ def _of_detector(triggers: Iterator[Trigger], detector_id: int | None) -> Iterat
         if detector_id is None and len(seen) > 1:
             seen.update(one.detector for one in itertools.islice(triggers, _MOST_SURVEYED))
             raise CdmsError(f"holds the detectors {listed(sorted(seen), 32)}. Choose one with traces.detector_id.")
-        if not seen or detector_id in (None, trigger.detector):
+        if not seen or detector_id is None:
             yield trigger
+        elif detector_id == trigger.detector:  # copies, or a batch would keep all other detectors' bytes in memory
+            yield trigger._replace(traces={port: memoryview(bytes(one)) for port, one in trigger.traces.items()})
     if seen and detector_id not in (None, *seen):
         raise CdmsError(f"has no detector {detector_id}, only {listed(sorted(seen), 32)}. Set traces.detector_id.")
 
@@ -134,23 +148,26 @@ def _checked(trigger: Trigger, survey: _Survey) -> Trigger:
     return trigger
 
 
-def _batch(triggers: list[Trigger], ports: tuple[int, ...], path: Path) -> Batch:
-    layout = triggers[0].layout
-    columns = {
-        "time": np.array([one.time for one in triggers], float),
+def _columns(triggers: list[Trigger], ports: tuple[int, ...], path: Path) -> dict[str, np.ndarray]:
+    name = _FILE_NAME.search(path.name)
+    return {
+        "series": np.full(len(triggers), float(name[1] + name[2]) if name else np.nan),
         "event_number": np.array([one.number for one in triggers], float),
         "trigger_type": np.array([one.trigger_type for one in triggers], float),
+        "time": np.array([one.time for one in triggers], float),
         "read_out": np.array([len(one.traces) == len(ports) for one in triggers], float),
     }
-    if name := _FILE_NAME.search(path.name):
-        columns["series"] = np.full(len(triggers), float(name[1] + name[2]))
+
+
+def _batch(triggers: list[Trigger], ports: tuple[int, ...], path: Path) -> Batch:
+    layout = triggers[0].layout
     stored = empty_aligned((len(triggers), len(ports), layout.stored), np.dtype("<u2"))
     size = SAMPLE_BYTES * layout.stored
-    target = memoryview(stored.reshape(-1).view(np.uint8))
+    target = stored.reshape(-1).view(np.uint8).data
     absent = bytes(size)
     for place, (trigger, port) in enumerate(itertools.product(triggers, ports)):
         target[place * size : (place + 1) * size] = trigger.traces.get(port, absent)
-    return Batch(_at_full_rate(stored, layout), columns, layout.pretrigger_samples)
+    return Batch(_at_full_rate(stored, layout), _columns(triggers, ports, path), layout.pretrigger_samples)
 
 
 def _at_full_rate(

@@ -18,14 +18,14 @@ _HEADER = struct.Struct("<HHIII")
 _FIRST_SYSTEM_ID = 0x8000  # settings dumps and messages
 _BANK_HEADERS = {0x01: struct.Struct("<4sHH"), 0x11: struct.Struct("<4sII"), 0x31: struct.Struct("<4sII4x")}
 _BANK_ALIGNMENT = 8
-_PIECE_BYTES = 2**22  # so that a damaged size claims no memory that the file cannot fill
+_PIECE_BYTES = 2**20
 
 _Digitisers = Mapping[int, RevC | RevD]  # by the mark on a bank's first word
 
 
-def read_triggers(path: Path, notes: dict[str, str]) -> Generator[Trigger, None, None]:
+def read_triggers(path: Path, detector_id: int | None, notes: dict[str, str]) -> Generator[Trigger, None, None]:
     """Every whole trigger. If the file breaks off, `notes` says what is missing."""
-    digitisers: _Digitisers = {0xC: RevC(), 0x9: RevD()}
+    digitisers: _Digitisers = {0xC: RevC(), 0x9: RevD(detector_id)}
     with OpenFile(LocalFileSystem(), str(path.absolute()), compression="infer") as file:
         stream = _Stream(file)
         while len(header := stream.read(_HEADER.size)) == _HEADER.size:
@@ -38,7 +38,7 @@ def read_triggers(path: Path, notes: dict[str, str]) -> Generator[Trigger, None,
             body = stream.read(size)
             try:
                 if identity < _FIRST_SYSTEM_ID:
-                    yield from _in_banks(memoryview(body), size, digitisers, time)
+                    yield from _in_banks(body, size, digitisers, time)
             except EOFError:
                 require(len(body) < size, f"is damaged: the record before byte {stream.at:,} runs past its bank.")
             if len(body) < size:
@@ -66,28 +66,39 @@ def _in_banks(body: memoryview, size: int, digitisers: _Digitisers, time: int) -
 
 
 class _Stream:
-    """Gives all that precedes the break in a compressed file, which `read` would discard."""
+    """Unpacks a large piece at a time, which is done without Python's lock, and lends parts of it.
+
+    It gives all that precedes the break in a compressed file, which `read` would discard.
+    """
 
     def __init__(self, file: io.BufferedReader) -> None:
         self._file = file
-        self.at = 0
+        self._spare = memoryview(b"")
+        self._unpacked = 0
         self.broke_off = False
 
-    def read(self, size: int) -> bytes:
-        end = self.at + size
-        pieces = []
-        while self.at < end and (piece := self._piece(min(end - self.at, _PIECE_BYTES))):
-            pieces.append(piece)
-            self.at += len(piece)
-        return b"".join(pieces)
+    @property
+    def at(self) -> int:
+        return self._unpacked - len(self._spare)
 
-    def _piece(self, size: int) -> bytes:
+    def read(self, size: int) -> memoryview:
+        parts = []
+        while size > len(self._spare) and (piece := self._piece()):
+            parts.append(self._spare)
+            size -= len(self._spare)
+            self._spare = memoryview(piece)
+            self._unpacked += len(piece)
+        last = self._spare[:size]
+        self._spare = self._spare[size:]
+        return memoryview(b"".join([*parts, last])) if any(parts) else last
+
+    def _piece(self) -> bytes:
         try:
-            return b"" if self.broke_off else self._file.read1(size)
+            return b"" if self.broke_off else self._file.read1(_PIECE_BYTES)
         except EOFError:
             self.broke_off = True
-        unpacked = self._file.tell() - self.at  # ISA-L drops what it unpacked in the call that met the break
-        if unpacked <= 0:
+        dropped = self._file.tell() - self._unpacked  # ISA-L drops what it unpacked in the call that met the break
+        if dropped <= 0:
             return b""
-        self._file.seek(self.at)
-        return self._file.read1(unpacked)
+        self._file.seek(self._unpacked)
+        return self._file.read1(dropped)

@@ -29,7 +29,10 @@ _AUXILIARY_MARK = 0xA
 
 
 class RevD:
-    def __init__(self) -> None:
+    """Given a detector, it leaves the traces of all others out."""
+
+    def __init__(self, detector_id: int | None) -> None:
+        self._detector_id = detector_id
         versions = range(_OLDEST, _NEWEST + 1)
         self._boards = {version: Boards(functools.partial(_channel, version)) for version in versions}
 
@@ -46,7 +49,7 @@ class RevD:
             if version == _NEWEST or words.next_mark() == _AUXILIARY_MARK:
                 _skip_auxiliary_unit(words)
             for (detector, detector_type), boards in found.items():
-                traces, layout = _joined(boards)
+                traces, layout = _joined(boards if self._detector_id in (None, detector) else {})
                 yield Trigger(traces, layout, kind & 0xF, stamp or time, number, detector, detector_type)
 
 

@@ -35,7 +35,7 @@ class Stored:
         return values
 
     def _fill(self, values: np.ndarray, first: int) -> None:
-        rest = memoryview(values.view(np.uint8))
+        rest = values.view(np.uint8).data
         at = self.offset + first * self.dtype.itemsize
         while rest:
             count = os.preadv(self.descriptor, [rest], at)
