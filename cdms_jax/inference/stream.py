@@ -19,6 +19,7 @@ from cdms_jax.inference.rows import is_placed, prediction_rows
 from cdms_jax.inference.sample import RunSamples, run_names
 from cdms_jax.models.base import Estimate
 from cdms_jax.selection.stored import StoredSelection
+from cdms_jax.table.channels import without_flags_of
 from cdms_jax.table.intake import Intake, take_in
 from cdms_jax.table.record import Record, stamp_columns
 
@@ -77,7 +78,7 @@ class Stream:
         for number, table in enumerate(self._read()):
             if number == 0:
                 take_in(table.iloc[:: 1 + len(table) // 10_000], self._predictor.reference)
-            table = self._comparable(table)
+            table = without_flags_of(self._comparable(table), self._predictor.record.left_out)
             yield self._selection.with_gains(table) if self._selection else table
 
     def _comparable(self, table: pd.DataFrame) -> pd.DataFrame:

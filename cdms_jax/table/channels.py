@@ -23,7 +23,11 @@ def without_channels(table: pd.DataFrame, channels: Collection[str]) -> pd.DataF
     if not channels:
         return table
     table = table.drop(columns=[name for name in table if (parsed := features.parse(name)) and parsed[0] in channels])
-    if "flags" not in table:
+    return without_flags_of(table, channels)
+
+
+def without_flags_of(table: pd.DataFrame, channels: Collection[str]) -> pd.DataFrame:
+    if not channels or "flags" not in table:
         return table
     marks = Marks.of(table)
     return table.assign(flags=np.array([_without(text, channels) for text in marks.texts], object)[marks.given])

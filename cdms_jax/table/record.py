@@ -41,6 +41,7 @@ class Record:
     selection: Part | None = None
     simulated: bool = False
     lost_calibration: str | None = None  # the digest of templates that are not at hand, or MIXED
+    left_out: tuple[str, ...] = ()  # the channels that a model was trained without
 
     @functools.cached_property
     def templates(self) -> str | None:
@@ -75,6 +76,7 @@ class Record:
             selection=contents.get("selection"),
             simulated=bool(contents.get("simulated")),
             lost_calibration=contents.get("lost_calibration"),
+            left_out=tuple(contents.get("left_out", ())),
         )
 
     def to_stored(self) -> dict[str, Any]:
@@ -84,6 +86,7 @@ class Record:
             "selection": self.selection,
             "simulated": self.simulated,
             "lost_calibration": self.lost_calibration,
+            "left_out": self.left_out,
         }
         return {name: value for name, value in contents.items() if value}
 

@@ -74,7 +74,7 @@ def train_on(scan: Scan, settings: TrainSettings, journal: Journal | None = None
         alignment = Alignment.of(table) if settings.align_clocks else None
         clocks = _aligned_in_place(dataset, alignment) if alignment else None
         outcome = run_training(dataset, settings)
-        record = _for_any_event(Record.of(scan.table))
+        record = replace(_for_any_event(Record.of(scan.table)), left_out=settings.without_channels)
     predictor = predictor_of(dataset, outcome, settings.model, record)
     if alignment:
         seen = splits.at(dataset, outcome.seen)
