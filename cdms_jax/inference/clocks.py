@@ -10,8 +10,8 @@ from jaxtyping import Bool, Float, Int
 from cdms_jax.evaluation.dataset import Dataset
 from cdms_jax.features import TARGETS
 from cdms_jax.models.base import Estimate
-from cdms_jax.selection.clocks import Alignment, Clocks, shifted, shifts_of
-from cdms_jax.selection.order import COUNTERS, ordered_runs
+from cdms_jax.selection.clocks import Alignment, Clocks, shifted, shifts_of, stays_in
+from cdms_jax.selection.order import COUNTERS
 from cdms_jax.selection.starts import Starts
 from cdms_jax.table import derived
 from cdms_jax.table.record import Record
@@ -124,7 +124,7 @@ class ClockWatch:
         labels = pd.concat(self._labels, ignore_index=True)
         starts = Starts(*map(np.concatenate, zip(*self._starts, strict=True)))
         self._starts.clear()
-        runs = [run.rows for run in ordered_runs(labels) if run.by]
+        runs = [run.rows for run in stays_in(labels, starts) if run.by]
         shifts = shifts_of(starts, runs)
         unsure = np.ones(len(labels), bool)
         for rows in runs:

@@ -47,7 +47,8 @@ def _add_cuts(page: Page, selection: Selection) -> None:
             axis.stairs(np.histogram(shown, edges)[0], edges, fill=True, color="#c8c8c8", label="all")
             axis.stairs(np.histogram(shown[kept], edges)[0], edges, color=COLOURS[0], label="kept by all cuts")
             axis.vlines(limits, 0, 1, transform=axis.get_xaxis_transform(), color=COLOURS[3], ls="--", lw=1)
-            axis.set(xlabel=_LABELS[name], ylabel="events", yscale="log", ylim=(0.5, len(kept) + 1))
+            axis.set(xlabel=_LABELS[name], ylabel="events", ylim=(0.5, len(kept) + 1))
+            axis.set_yscale("log")
         axes[0].legend(loc="upper right")
         for axis in axes[count:]:
             axis.remove()

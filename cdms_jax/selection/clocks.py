@@ -10,7 +10,8 @@ from jaxtyping import Float
 from cdms_jax.detector import reference_channel
 from cdms_jax.features import CROSSINGS, TIME_ZERO, column
 from cdms_jax.selection import amplitudes
-from cdms_jax.selection.order import Ordered, ordered_runs
+from cdms_jax.selection.moves import find_moves
+from cdms_jax.selection.order import Ordered, has_positions, ordered_runs
 from cdms_jax.selection.slips import find_delays
 from cdms_jax.selection.starts import Starts
 from cdms_jax.table import derived
@@ -87,8 +88,9 @@ class Alignment(NamedTuple):
         clocks = Clocks.of(table)
         if clocks is None:
             return None
-        runs = ordered_runs(table)
-        shifts = shifts_of(clocks.starts_in(table), [run.rows for run in runs if run.by])
+        starts = clocks.starts_in(table)
+        runs = stays_in(table, starts)
+        shifts = shifts_of(starts, [run.rows for run in runs if run.by])
         return cls(table, Record.of(table), clocks, runs, shifts)
 
     def total_shifts(self) -> Float[np.ndarray, "row channel"]:
@@ -105,6 +107,15 @@ class Alignment(NamedTuple):
         for start in range(0, len(events), _ROWS_TOGETHER):
             some = events[start : start + _ROWS_TOGETHER]
             x[some] = derived.matrix(self.table(rows[some]), names, self.clocks.reference)
+
+
+def stays_in(labels: pd.DataFrame, starts: Starts) -> list[Ordered]:
+    """A table's runs. Where it has no positions, its pulses show when the source moved."""
+    runs = ordered_runs(labels)
+    if has_positions(labels):
+        return runs
+    pieces = (np.split(run.rows, find_moves(starts.take(run.rows)) if run.by else []) for run in runs)
+    return [Ordered(rows, run.by) for run, some in zip(runs, pieces, strict=True) for rows in some]
 
 
 def shifts_of(starts: Starts, runs: Sequence[np.ndarray]) -> Float[np.ndarray, "row channel"]:

@@ -37,7 +37,8 @@ class Quantities(NamedTuple):
         total = amplitudes.sum(axis=1, keepdims=True)
         with np.errstate(divide="ignore", invalid="ignore"):
             ratio = None if integrals is None else integrals.sum(axis=1, keepdims=True) / total
-        return cls(ratio, timing, amplitudes / np.where(total > 0, total, np.nan), total)
+            shares = amplitudes / np.where(total > 0, total, np.nan)
+        return cls(ratio, timing, shares, total)
 
     def present(self) -> dict[str, np.ndarray]:
         return {name: values for name, values in self._asdict().items() if values is not None}

@@ -11,7 +11,7 @@ def find_scale(total: np.ndarray, lines_kev: tuple[float, ...], window: float) -
 
     `window` is each line's half width, as a share of its energy.
     """
-    logs = np.sort(np.log(total[total > 0]))
+    logs = np.sort(np.log(total[(total > 0) & np.isfinite(total)]))
     lines = np.log(lines_kev)
     if len(logs) < _FEWEST_EVENTS * len(lines):
         return np.nan

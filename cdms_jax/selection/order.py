@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
+from cdms_jax.features import TARGETS
 from cdms_jax.flags import Flag
 from cdms_jax.table.marks import Marks
 from cdms_jax.table.runs import find_runs
@@ -26,6 +27,10 @@ def is_interaction(table: pd.DataFrame) -> Bool[np.ndarray, " row"]:
     """False for random triggers and test signals."""
     marks = Marks.of(table)
     return np.array([not set(text.split("|")) & _NO_INTERACTION for text in marks.texts])[marks.given]
+
+
+def has_positions(table: pd.DataFrame) -> bool:
+    return any(table[name].first_valid_index() is not None for name in table.columns.intersection(TARGETS))
 
 
 def runs_of(table: pd.DataFrame) -> list[Int[np.ndarray, " event"]]:
@@ -50,10 +55,13 @@ def numbers(table: pd.DataFrame, name: str) -> Float[np.ndarray, " row"] | None:
     if not pd.api.types.is_numeric_dtype(values):
         values = _seconds(values) if name == "time" else pd.to_numeric(values, errors="coerce")
     found = values.to_numpy(float, na_value=np.nan)
-    return found if np.isfinite(found).any() else None
+    known = np.isfinite(found)
+    return np.where(known, found, np.nan) if known.any() else None
 
 
 def _seconds(dates: pd.Series) -> pd.Series:
+    if pd.api.types.is_timedelta64_dtype(dates):
+        return dates.dt.total_seconds()
     moments = pd.to_datetime(dates, errors="coerce", utc=True, format="ISO8601")
     return (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
 

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from cdms_jax.errors import listed, require
-from cdms_jax.features import TARGETS
 from cdms_jax.selection import cuts
 from cdms_jax.selection.clock_log import ClockLog, name_of
 from cdms_jax.selection.clocks import Alignment
 from cdms_jax.selection.cuts import Cut, Quantities
 from cdms_jax.selection.drift import Drift
+from cdms_jax.selection.order import has_positions
 from cdms_jax.selection.settings import ENERGY_WINDOW, SelectSettings
 from cdms_jax.selection.source_runs import SourceRuns
 from cdms_jax.selection.steadying import with_steady_gains
@@ -42,7 +42,7 @@ def select_events(table: pd.DataFrame, settings: SelectSettings) -> Selection:
     table, found_drift = with_steady_gains(table, scan)
     quantities = scan.quantities(table)
     require(quantities.present(), "has neither the amplitudes nor the times that the cuts need.")
-    if table.columns.intersection(TARGETS).empty:
+    if not has_positions(table):
         quantities = quantities._replace(share=None)
     total = np.full(len(table), np.nan) if quantities.energy is None else quantities.energy[:, 0]
     scales = scan.scales(total, settings.energy_window or ENERGY_WINDOW)

@@ -3,7 +3,9 @@
 Times are in µs here, and events in the order in which they were taken.
 """
 
+import functools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -14,7 +16,6 @@ from cdms_jax.selection.steps import FEWEST_EVENTS
 
 _MOST_SEARCHES = 4
 _PIECES_A_SIDE = 3  # between other changes, over which a step must still stand out
-_WIDEST_SIDE = 2000  # more events than these add nothing to a step's size but drift
 
 _STEP_CHI2 = 14.0  # on top of the χ² that trying every event and channel gives by chance
 _CHANNEL_CHI2 = 20.0  # for each further channel that is said to slip
@@ -24,6 +25,11 @@ _SMALLEST_SIGMAS = 0.5  # of one event's noise
 _SHAPE_CHI2 = 10.0  # for a change of shape, at a place that is given
 _SAME_PLACE_SHARE = 0.5  # of the χ² that a shape's change has at its best place
 _SHAPE_SHARE = 0.25  # of the step, by which a shape must change to be its cause
+
+
+class _Change(NamedTuple):
+    is_sudden: bool
+    slip: Float[np.ndarray, " channel"]  # all zero if the change is no slip
 
 
 def find_delays(run: Starts) -> Float[np.ndarray, "event channel"]:
@@ -57,23 +63,20 @@ def _find_steps(run: Starts) -> Iterator[tuple[int, Float[np.ndarray, " channel"
     edges = np.array([0, *steps.propose_steps(whitened, threshold + channels - 1), len(usual)])
     if len(edges) == 2:
         return
-    pieces = np.split(whitened, edges[1:-1])
-    core = np.concatenate([steps.in_core(piece - np.median(piece, axis=0)) for piece in pieces])
+    core = steps.in_core_of_piece(whitened, edges)
 
-    def delay_at(index: int, first: int, last: int) -> np.ndarray:
-        """At one edge, judged from the events between two others."""
-        start = max(edges[first], edges[index] - _WIDEST_SIDE)
-        stop = min(edges[last], edges[index] + _WIDEST_SIDE)
-        events = start + np.flatnonzero(core[start:stop])
-        return _slip_at(events - edges[index] + 0.5, source.take(events), series.take(events), threshold)
+    @functools.cache
+    def judged(index: int, first: int, last: int) -> _Change:
+        """One edge, from the events between two others."""
+        events, place = steps.window_round(edges[index], edges[first], edges[last], core)
+        return _change_at(place, source.take(events), series.take(events), threshold)
 
-    near = {index: delay_at(index, index - 1, index + 1) for index in range(1, len(edges) - 1)}
-    sudden = [0, *(index for index, delay in near.items() if delay.any()), len(edges) - 1]
-    for previous, index, following in zip(sudden, sudden[1:], sudden[2:], strict=False):
+    sudden = [index for index in range(1, len(edges) - 1) if judged(index, index - 1, index + 1).is_sudden]
+    for previous, index, following in zip([0, *sudden], sudden, [*sudden[1:], len(edges) - 1], strict=False):
+        near = judged(index, index - 1, index + 1)
         # A drift is cut into short pieces, and shows for what it is only across several.
-        delay = delay_at(index, max(previous, index - _PIECES_A_SIDE), min(following, index + _PIECES_A_SIDE))
-        delay[near[index] == 0] = 0
-        if delay.any():
+        wide = judged(index, max(previous, index - _PIECES_A_SIDE), min(following, index + _PIECES_A_SIDE))
+        if (delay := np.where(near.slip != 0, wide.slip, 0)).any():
             # Events of unusual shape between the two sides go to the nearer.
             yield (usual[edges[index] - 1] + usual[edges[index]]) // 2 + 1, delay
 
@@ -86,9 +89,15 @@ def _fewest_delays(
     Only differences between channels show, so each in turn is taken to have stood still.
     """
     channels = response.shape[1]
-    best = np.zeros(channels)
-    least = observed @ observed
+    alone = observed @ response / (response**2).sum(axis=0)
+    gains = np.append(alone * (observed @ response) - _CHANNEL_CHI2, 0)
+    # Of two channels that explain as much, the first is the reference, and is taken to have stood still.
+    chosen = np.flatnonzero(np.isclose(gains, gains.max()))[-1]
+    best = np.where(np.arange(channels) == chosen, alone, 0)
+    least = observed @ observed - gains[chosen]
     for still in range(channels):
+        if least < 2 * _CHANNEL_CHI2:  # no two channels could do better
+            break
         moving = [channel for channel in range(channels) if channel != still]
         while moving:
             covariance = np.linalg.inv(response[:, moving].T @ response[:, moving])
@@ -101,11 +110,18 @@ def _fewest_delays(
     return best
 
 
-def _slip_at(place: np.ndarray, window: Starts, series: Series, threshold: float) -> Float[np.ndarray, " channel"]:
-    """Each channel's delay where `place` turns positive; all zero if the change there is no slip."""
+def _change_at(place: np.ndarray, window: Starts, series: Series, threshold: float) -> _Change:
+    """What happens where `place` turns positive."""
     delay = _delays(place, series, threshold)
-    if not delay.any() or not window.shape.size:
-        return delay
+    if delay.any() and window.shape.size:
+        return _Change(is_sudden=True, slip=_unless_reshaped(delay, place, window, series, threshold))
+    return _Change(is_sudden=bool(delay.any()), slip=delay)
+
+
+def _unless_reshaped(
+    delay: np.ndarray, place: np.ndarray, window: Starts, series: Series, threshold: float
+) -> Float[np.ndarray, " channel"]:
+    """The part of a step in the starts that no change of shape can have caused."""
     size = np.abs(delay).max()
     reshaped = _changes(window.shape.reshape(len(place), -1), place, size).reshape(window.shape.shape[1:]).any(axis=1)
     from_shapes = window.start @ differences(len(delay)) - series.values
@@ -123,9 +139,11 @@ def _delays(place: np.ndarray, series: Series, threshold: float) -> Float[np.nda
     whitened = series.values @ series.whitening
     response = (differences(whitened.shape[1] + 1) @ series.whitening).T
     nothing = np.zeros(response.shape[1])
-    if min((place < 0).sum(), (place > 0).sum()) <= FEWEST_EVENTS // 2:
+    if not steps.has_both_sides(place):
         return nothing
     step = steps.fit_step(whitened, place)
+    if np.linalg.norm(step.size) < _SMALLEST_SIGMAS:
+        return nothing
     error = np.maximum(step.error, np.sqrt(1 / len(place)))
     delay = _fewest_delays(step.size / error, response / error[:, None])
     delay[np.abs(delay) < _SMALLEST_US] = 0

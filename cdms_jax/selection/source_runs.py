@@ -8,8 +8,9 @@ from jaxtyping import Float
 
 from cdms_jax.errors import require
 from cdms_jax.selection import lines
+from cdms_jax.selection.clocks import Clocks, stays_in
 from cdms_jax.selection.cuts import Quantities
-from cdms_jax.selection.order import runs_of
+from cdms_jax.selection.order import has_positions, runs_of
 from cdms_jax.selection.settings import SelectSettings
 from cdms_jax.table.intake import take_in
 
@@ -26,7 +27,9 @@ class SourceRuns(NamedTuple):
         intake = take_in(table)
         require(intake.channels, "has no pulse columns such as PCr20.")
         clean = intake.marks.clean
-        members = [rows for rows in runs_of(table) if clean[rows].any()]
+        clocks = None if has_positions(table) else Clocks.of(table)
+        runs = [run.rows for run in stays_in(table, clocks.starts_in(table))] if clocks else runs_of(table)
+        members = [rows for rows in runs if clean[rows].any()]
         return cls(intake.channels, str(intake.reference), [rows[clean[rows]] for rows in members], members, settings)
 
     def quantities(self, table: pd.DataFrame) -> Quantities:

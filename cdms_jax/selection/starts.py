@@ -41,7 +41,7 @@ class Starts(NamedTuple):
 
     def measured(self) -> tuple[Bool[np.ndarray, " channel"], Bool[np.ndarray, " event"]]:
         """The channels that are alive, and the events that have all their times."""
-        finite = np.isfinite(self.start + np.einsum("ecl->ec", self.shape))
+        finite = np.isfinite(self.start) & np.isfinite(np.einsum("ecl->ec", self.shape))
         counts = finite.sum(axis=0)
         channels = 2 * counts > np.median(counts)
         return channels, finite[:, channels].all(axis=1) & channels.any()

@@ -13,6 +13,7 @@ MOST_PAIRS = 4000
 _CORE_SIGMAS = 2.5  # how far beyond the usual distance from the centre an event still counts in full
 _TRIMMINGS = 4
 _PLACES_A_WINDOW = 8
+_WIDEST_SIDE = 2000  # more events than these add nothing to a step's size but drift
 _DRIFT_DEGREE = 3
 _DRIFT_PENALTY = 10.0  # the χ² that each power of a drift must gain
 
@@ -36,6 +37,25 @@ def scatter(values: Float[np.ndarray, "event column"]) -> Float[np.ndarray, "pai
 
 def in_core(whitened: Float[np.ndarray, "event column"]) -> Bool[np.ndarray, " event"]:
     return _squared(whitened) < _core_radius(whitened) ** 2
+
+
+def in_core_of_piece(whitened: Float[np.ndarray, "event column"], edges: np.ndarray) -> Bool[np.ndarray, " event"]:
+    """`edges` run from 0 to the number of events."""
+    return np.concatenate([in_core(piece - np.median(piece, axis=0)) for piece in np.split(whitened, edges[1:-1])])
+
+
+def window_round(
+    split: int, start: int, stop: int, core: Bool[np.ndarray, " event"]
+) -> tuple[Int[np.ndarray, " near"], Float[np.ndarray, " near"]]:
+    """The core events that judge a step before the event `split`, and their places, which are positive after it."""
+    start = max(start, split - _WIDEST_SIDE)
+    events = start + np.flatnonzero(core[start : min(stop, split + _WIDEST_SIDE)])
+    return events, events - split + 0.5
+
+
+def has_both_sides(place: Float[np.ndarray, " event"]) -> bool:
+    """Whether `fit_step` has enough to go on, once outliers are gone."""
+    return bool(min((place < 0).sum(), (place > 0).sum()) > FEWEST_EVENTS // 2)
 
 
 def fit_whitening(noise: Float[np.ndarray, "pair column"], floor: float) -> Float[np.ndarray, "column column"]:

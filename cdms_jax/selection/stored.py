@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from cdms_jax.errors import CdmsError
-from cdms_jax.features import TARGETS, column
+from cdms_jax.features import column
 from cdms_jax.selection.cuts import Bounds, Quantities
 from cdms_jax.selection.gain import GainCurve, corrected
-from cdms_jax.selection.order import is_interaction, numbers
+from cdms_jax.selection.order import has_positions, is_interaction, numbers
 from cdms_jax.selection.settings import SelectSettings
 from cdms_jax.settings import build, plain
 from cdms_jax.table.record import Record
@@ -72,7 +72,7 @@ class StoredSelection:
     def with_gains(self, table: pd.DataFrame) -> pd.DataFrame:
         """Events taken while the gain was followed are corrected, unless they are already."""
         time = numbers(table, "time") if self.curves else None
-        is_other_run = self.gains_need_labels and table.columns.intersection(TARGETS).empty
+        is_other_run = self.gains_need_labels and not has_positions(table)
         if time is None or is_other_run or column(self.channels[0], "gain") in table:
             return table
         gains = np.ones((len(table), len(self.channels)))

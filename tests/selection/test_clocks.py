@@ -124,6 +124,13 @@ def test_only_slips_are_slips(disturbance):
     assert slip.events_before == pytest.approx(120, abs=2)
 
 
+def test_without_positions_a_move_of_the_source_begins_a_run():
+    table = with_slips(CLEAN, [("B", 4.8, 100)])
+    assert time_errors_us(aligned(table.drop(columns="y")), CLEAN).max() < 0.3
+    gains = cdms.select(table.drop(columns="y").assign(time=table["event"])).filter(like="gain")
+    assert (gains - 1).abs().max(axis=None) < 0.005
+
+
 def test_a_move_of_the_source_is_no_slip():
     assert not slips_in(source_scan(positions=20, each=100).drop(columns="y"))
 
