@@ -23,6 +23,9 @@ from cdms_jax.runtime import matmul
 
 _FADING_POWER = 4
 _FAINTEST_FOR_TIMING = 2.0  # in noise variance over the scan's. Beyond it, the crossings' say fades with its square
+# Error bars are sized where all members speak, and together they err less than each. One alone has about this
+# much more variance.
+_LOSS_ALONE = 0.4
 _SPLITS_ON_A_CORE = 4
 _MATRICES_A_SPLIT = 1024  # about so many covariances and kernel matrices are alive at once
 
@@ -80,7 +83,11 @@ class Blend(Model):
         weights = [*(weight * fading for weight in of_timing), of_waveform]
         # Crossings in a trace without a pulse place nothing.
         no_pulse = jnp.isfinite(reading.faintness) & jnp.isnan(reading.misfit)
-        estimate = _joined([*opinions, reading.opinion], [jnp.where(no_pulse, 0, weight) for weight in weights])
+        opinion = reading.opinion
+        if opinions:
+            alone = jnp.where(jnp.isnan(opinions[0].position), 1, 1 - fading[:, None])
+            opinion = opinion._replace(variance=opinion.variance * (1 + _LOSS_ALONE * alone))
+        estimate = _joined([*opinions, opinion], [jnp.where(no_pulse, 0, weight) for weight in weights])
         return estimate._replace(energy=reading.energy, energy_spread=reading.energy_spread, misfit=reading.misfit)
 
     def variants(self, params: Params, x: Float[np.ndarray, "event feature"]) -> Iterator[tuple[np.ndarray, Params]]:

@@ -160,6 +160,7 @@ def _chart(
         nodes=frame.middle_mm[None] + frame.half_mm * nodes.points,
         cell=frame.half_mm * nodes.cell,
         log_prior=nodes.log_prior,
+        outside=nodes.outside,
         doubt=(errors.scatter[:targets].sum() + growth * errors.offset[:targets].sum()) / claimed,
         curve=curve - curves.centre[:1],
         slope=jnp.moveaxis(slope, 1, 0) / frame.half_mm,

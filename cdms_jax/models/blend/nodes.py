@@ -30,6 +30,7 @@ class Nodes(NamedTuple):
     points: Float[Array, "node target"]
     cell: Float[Array, " target"]
     log_prior: Float[Array, " node"]
+    outside: Float[Array, " node"]  # the distance from the scan
 
 
 def frame_of(positions_mm: Float[Array, "slot target"], present: Float[Array, " slot"]) -> Frame:
@@ -48,8 +49,9 @@ def nodes_round(positions: Float[Array, "slot target"], present: Float[Array, " 
     reach = jnp.abs(positions).max(axis=0) + margin
     count = _NODES_AN_AXIS[targets]
     points = reach[None] * _lattice(count, targets)
-    beyond = jnp.maximum(_outside_hull(points, positions, present) - margin, 0)
-    return Nodes(points, _CELL_IN_SPACINGS * 2 * reach / (count - 1), -beyond / _FALL)
+    outside = jnp.maximum(_outside_hull(points, positions, present), 0)
+    log_prior = -jnp.maximum(outside - margin, 0) / _FALL
+    return Nodes(points, _CELL_IN_SPACINGS * 2 * reach / (count - 1), log_prior, outside)
 
 
 def _outside_hull(points: Array, positions: Array, present: Array) -> Float[Array, " node"]:

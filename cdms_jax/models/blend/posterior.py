@@ -19,6 +19,7 @@ class Map(NamedTuple):
     nodes: Float[Array, "node target"]
     cell: Float[Array, " target"]
     log_prior: Float[Array, " node"]
+    outside: Float[Array, " node"]  # the distance from the scan, in units of half its extent
     doubt: Float[Array, " node"]  # the squared error over the posterior's variance, which grows beyond the scan
     curve: Float[Array, "node axis"]
     slope: Float[Array, "target node axis"]
@@ -41,15 +42,21 @@ class Opinion(NamedTuple):
     noise_variance: Float[Array, "event target"]  # what a weaker event's noise adds to that
 
 
-def posterior(chart: Map, z: Float[Array, "event axis"], precision: Float[Array, "#event axis"]) -> Posterior:
-    """For features on axes along which their scatter is independent. Events may share one precision."""
+def posterior(
+    chart: Map, z: Float[Array, "event axis"], precision: Float[Array, "#event axis"], lean: Float[Array, " #event"]
+) -> Posterior:
+    """For features on axes along which their scatter is independent. Events may share one precision.
+
+    With a `lean`, the prior falls at that rate with the distance from the scan.
+    """
+    log_prior = chart.log_prior[None] - jnp.outer(lean, chart.outside)
     weighted = z * precision
     fit = matmul(weighted, chart.curve.T) - matmul(precision, chart.curve.T**2) / 2
     drive = [matmul(weighted, slope.T) - matmul(precision, (slope * chart.curve).T) for slope in chart.slope]
     covariance, log_determinant = small_inverse(information(chart.slope, precision, chart.cell))
     shift = [sum(entry * push for entry, push in zip(row, drive, strict=True)) for row in covariance]
     gain = sum(step * push for step, push in zip(shift, drive, strict=True))
-    weight = jax.nn.softmax(chart.log_prior[None] + fit + (gain - log_determinant) / 2, axis=1)
+    weight = jax.nn.softmax(log_prior + fit + (gain - log_determinant) / 2, axis=1)
 
     means, variances = [], []
     for target, step in enumerate(shift):

@@ -106,5 +106,5 @@ def _placed(params: Params, centred: Float[Array, "event feature"]) -> tuple[Arr
     """The position and its variance."""
     chart = Map(*(params[name] for name in Map._fields))
     z = matmul(centred, params["axes"])
-    found = posterior(chart, z, jnp.ones_like(z[:1]))
+    found = posterior(chart, z, jnp.ones_like(z[:1]), jnp.zeros(1, z.dtype))
     return found.mean, found.variance * matmul(found.weight, chart.doubt)[:, None]

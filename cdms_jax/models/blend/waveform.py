@@ -22,6 +22,10 @@ MEMBER = "forward model, whole waveforms"
 _LOG_ENERGY_PRIOR = 30.0  # the σ of each unknown's prior, wide enough to be none
 _DELAY_PRIOR_S = 100e-6
 _LEAST_SIGNIFICANCE = 5.0  # of the pulse. Below it, the search for the delay could have found as much in noise
+# A line scan serves only events on its line, so a weak one is taken to lie near the part that was scanned.
+# Over a face the prior stays flat: there a pull inward would let edge events through a fiducial cut.
+_LEAN_TO_A_LINE = 10.0
+_TINY = 1e-100
 
 
 class Waveforms(NamedTuple):
@@ -78,8 +82,7 @@ def fit(shared: Waveforms, slots: Int[Array, " slot"], line_width: Array) -> tup
     usual = matmul(share, seen.mean[:, :width]).reshape(channels, templates)
     delay = delay_direction(usual, jnp.asarray(shared.delay_generator)).ravel()
     nuisances = jnp.stack([_LOG_ENERGY_PRIOR * is_height, _DELAY_PRIOR_S * delay])
-    same_channel = jnp.asarray(np.kron(np.eye(channels), np.ones((templates, templates))))
-    model = fit_forward(seen, ADAPTIVE, same_channel, nuisances)
+    model = fit_forward(seen, ADAPTIVE, _same_channel(channels, templates), nuisances)
 
     # The noise of the features, for the scan's usual event.
     faintness = matmul(share, jnp.where(slots >= 0, jnp.asarray(shared.faintness)[slots], 0))
@@ -112,11 +115,16 @@ def for_channels(params: Params, live: Bool[Array, " channel"]) -> Params:
     whitening = directions * used[:, None] / jnp.sqrt(variances)[None]
     noise, rotation = eigh(matmul(whitening.T, matmul(params["noise"], whitening)))
     axes = matmul(whitening, rotation)
+    by_channel = (
+        (axes * matmul(params["noise"] * _same_channel(channels, templates), axes))
+        .reshape(channels, templates, -1)
+        .sum(axis=1)
+    )
     energy = _LOG_ENERGY_PRIOR * matmul(_is_height(channels, templates), axes)
     return {
         "live": live,
         "axes": axes,
-        "axis_noise": jnp.maximum(noise, 0),
+        "axis_noise": by_channel * (jnp.maximum(noise, 0) / (by_channel.sum(axis=0) + _TINY))[None],  # (channel, axis)
         "energy_gain": _LOG_ENERGY_PRIOR * energy,
         "energy_floor": _LOG_ENERGY_PRIOR**2 * (1 - (energy**2).sum()),  # the variance of its logarithm
     }
@@ -128,21 +136,26 @@ def read(params: Params, x: Float[Array, "event input"]) -> Reading:
     complete = jnp.isfinite(amplitudes).all(axis=(1, 2))
     amplitudes = jnp.where(complete[:, None, None], amplitudes, 0)
     shapes = shapes_of(amplitudes, params["height_noise"])
-    faintness = jnp.exp(-2 * ((shapes[..., 0] - params["log_heights"][None]) * live[None]).sum(axis=1) / live.sum())
+    log_faintness = 2 * (params["log_heights"][None] - shapes[..., 0]) * live[None]
+    faintness = jnp.exp(log_faintness.sum(axis=1) / live.sum())
 
     z = matmul(shapes.reshape(len(x), -1) - params["centre"][None], params["axes"]).astype("float32")
     # The scatter already holds the noise of the scan's own events.
-    precision = 1 / (1 + jnp.maximum(faintness - 1, 0)[:, None] * params["axis_noise"][None]).astype("float32")
+    unseen = jnp.maximum(1 - 1 / faintness, 0)
+    noise = matmul(jnp.exp(log_faintness) * unseen[:, None], params["axis_noise"])
+    precision = 1 / (1 + noise.astype("float32"))
     chart = Map(**params["chart"]).along(params["axes"].astype("float32"))
-    found = posterior(chart, z, precision)
+    lean = _LEAN_TO_A_LINE * jnp.maximum(1 - faintness**-0.5, 0) if len(chart.cell) == 1 else jnp.zeros(1)
+    found = posterior(chart, z, precision, lean.astype("float32"))
     at_the_lines = jnp.minimum(found.variance, matmul(found.weight, _variance_without_noise(chart)))
     variance = at_the_lines * matmul(found.weight, chart.doubt)[:, None]
-    energy, added_variance, misfit = _at_the_best_fit(params, chart, found, z, precision)
+    of_noise = found._replace(variance=found.variance - at_the_lines)
+    energy, added_variance, misfit = _at_the_best_fit(params, chart, of_noise, z, precision)
 
     expected = jnp.exp(params["log_heights"]) * live / params["height_noise"]
     significance = matmul(amplitudes[..., 0] / params["height_noise"][None], expected) / jnp.linalg.norm(expected)
     pulse = jnp.where(significance >= _LEAST_SIGNIFICANCE, 1, jnp.nan)
-    opinion = Opinion(found.mean * pulse[:, None], variance, found.variance - at_the_lines)
+    opinion = Opinion(found.mean * pulse[:, None], variance, of_noise.variance)
     reading = Reading(opinion, jnp.where(complete, faintness, jnp.nan), None, None, misfit * pulse)
     if "energy_variance" not in params:
         return reading
@@ -170,6 +183,10 @@ def _variance_without_noise(chart: Map) -> Float[Array, "node target"]:
     extent = jnp.ptp(chart.nodes, axis=0)
     covariance, _ = small_inverse(information(chart.slope, jnp.ones_like(chart.curve[:1]), extent))
     return jnp.stack([row[index][0] for index, row in enumerate(covariance)], axis=1)
+
+
+def _same_channel(channels: int, templates: int) -> Float[Array, "amplitude amplitude"]:
+    return jnp.asarray(np.kron(np.eye(channels), np.ones((templates, templates))))
 
 
 def _is_height(channels: int, templates: int) -> Float[np.ndarray, " amplitude"]:
