@@ -20,10 +20,12 @@ FEWEST_EVENTS = 5
 _MOST_DISTANCE = 9.0  # (5.3)
 _MOST_SCATTER = 4.0  # round the events' common offset (2.4)
 _MOST_MISFIT = 4.0
-_SUSPECT = 2.0  # from here on, exchanges of channels are tried
-_EXCHANGE_GAIN = 0.55  # an exchange that leaves less than this share of the distance shows wrong wiring (0.8)
+# An exchange of two channels shows wrong wiring if it leaves less than these shares.
+_DISTANCE_LEFT = 0.55  # (0.77)
+_SCATTER_LEFT = 0.85  # (0.98), less the statistical error
 _ALIKE = 1.3  # exchanges within this factor of the best are named with it
 _EVENTS_TO_EXCHANGE = 100
+_TINY = 1e-12  # for events that are all alike
 
 Residuals = Callable[[Float[np.ndarray, "event quantity"]], Float[np.ndarray, "event axis"]]
 
@@ -42,7 +44,7 @@ def fault_in_features(judge: Judge, values: Float[np.ndarray, "event quantity"])
     residuals = judge.residuals(values)
     distance = _typical(residuals)
     scatter = _typical(residuals - np.median(residuals, axis=0))
-    if distance > _SUSPECT and (pairs := _exchanges(judge, values[:_EVENTS_TO_EXCHANGE])):
+    if pairs := _exchanges(judge, values[:_EVENTS_TO_EXCHANGE]):
         named = ", or else ".join(f"{one} and {other}" for one, other in pairs)
         return (
             f"it would if channels {named} were exchanged. "
@@ -89,9 +91,20 @@ def _exchanges(judge: Judge, values: np.ndarray) -> list[tuple[str, str]]:
     if not trials:
         return []
     residuals = judge.residuals(np.concatenate([values, *trials.values()]))
-    before, *after = map(_typical, np.split(residuals, 1 + len(trials)))
-    limit = min(_EXCHANGE_GAIN * before, _MOST_DISTANCE / 2, _ALIKE * min(after))
-    return [pair for distance, pair in sorted(zip(after, trials, strict=True)) if distance < limit]
+    before, *after = np.split(residuals, 1 + len(trials))
+    distances = np.array([_typical(one) for one in after])
+    scatters = np.array([_mean_scatter(one) for one in after])
+    left = np.minimum(
+        distances / (_DISTANCE_LEFT * _typical(before) + _TINY),
+        scatters / ((_SCATTER_LEFT - 1 / np.sqrt(len(values))) * _mean_scatter(before)),
+    )
+    named = (left < min(1, _ALIKE * left.min())) & (distances < _MOST_DISTANCE / 2)
+    return [list(trials)[index] for index in left.argsort() if named[index]]
+
+
+def _mean_scatter(residuals: np.ndarray) -> float:
+    """The geometric mean round the common offset. Unlike a median, it shows a fault that moves only some events."""
+    return float(np.exp(np.log(((residuals - np.median(residuals, axis=0)) ** 2).sum(axis=1) + _TINY).mean()))
 
 
 def _exchanged(judge: Judge, values: np.ndarray) -> Iterator[tuple[tuple[str, str], np.ndarray]]:

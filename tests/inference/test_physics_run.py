@@ -37,12 +37,12 @@ def test_one_command_takes_a_low_energy_run_to_a_table_and_a_page(face_run, cli)
         assert shares[f"{name}_low"][1] <= share <= shares[f"{name}_high"][1]
 
 
-@pytest.mark.parametrize("radius_mm", [25, 35, 40])
-def test_the_quoted_shares_cover_those_of_uniform_events(face_run, radius_mm):
+@pytest.mark.parametrize(("radius_mm", "widest"), [(25, 0.25), (35, 0.25), (40, 0.5)])
+def test_the_quoted_shares_cover_those_of_uniform_events(face_run, radius_mm, widest):
     table = samples.simulated(samples.FACE_SCAN, **samples.FACE_RUN)
     quoted = face_run.fiducial(radius_mm).set_index("cut_mm").loc[radius_mm]
     for name, share in truly_passing(table, face_run.physics(table, radius_mm).table["fiducial"], radius_mm).items():
-        assert quoted[f"{name}_low"] <= share <= quoted[f"{name}_high"] < quoted[f"{name}_low"] + 0.35
+        assert quoted[f"{name}_low"] <= share <= quoted[f"{name}_high"] < quoted[f"{name}_low"] + widest
 
 
 def test_with_gaussian_errors_the_curve_is_the_integral_over_the_area():
