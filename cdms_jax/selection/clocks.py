@@ -10,6 +10,7 @@ from jaxtyping import Float
 from cdms_jax.detector import reference_channel
 from cdms_jax.features import CROSSINGS, TIME_ZERO, column
 from cdms_jax.selection import amplitudes
+from cdms_jax.selection.columns import with_columns
 from cdms_jax.selection.moves import find_moves
 from cdms_jax.selection.order import Ordered, has_positions, ordered_runs
 from cdms_jax.selection.slips import find_delays
@@ -111,7 +112,7 @@ class Alignment(NamedTuple):
 
 def stays_in(labels: pd.DataFrame, starts: Starts) -> list[Ordered]:
     """A table's runs. Where it has no positions, its pulses show when the source moved."""
-    runs = ordered_runs(labels)
+    runs = ordered_runs(labels, np.nan_to_num(starts.start) @ np.ones(starts.start.shape[1]))
     if has_positions(labels):
         return runs
     pieces = (np.split(run.rows, find_moves(starts.take(run.rows)) if run.by else []) for run in runs)
@@ -139,7 +140,7 @@ def shifted(
     own = dict(zip(clocks.channels, np.ascontiguousarray(shifts.T), strict=True))
     changes = dict(_shifted_times(table, clocks.reference, own)) | amplitudes.without_slips(table, own, record)
     changes |= {column(channel, "shift"): total for channel, total in zip(clocks.channels, totals, strict=True)}
-    return table.assign(**changes)
+    return with_columns(table, changes)
 
 
 def _shifted_times(table: pd.DataFrame, reference: str, own: dict[str, np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:

@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from cdms_jax import features
 from cdms_jax.features import column
+from cdms_jax.selection.columns import with_columns
 
 _SCALED = ("amp", "integral")  # the multi-template amplitudes too
 
@@ -42,6 +43,6 @@ def corrected(table: pd.DataFrame, channels: tuple[str, ...], gains: Float[np.nd
     for name in table:
         channel, quantity = features.parse(name) or ("", "")
         if channel in own and quantity.startswith(_SCALED):
-            earlier = table[column(channel, "gain")].fillna(1.0) if column(channel, "gain") in table else 1.0
-            changes[name] = table[name] * earlier / own[channel]
-    return table.assign(**changes, **{column(channel, "gain"): gain for channel, gain in own.items()})
+            earlier = table[column(channel, "gain")].fillna(1.0).to_numpy() if column(channel, "gain") in table else 1.0
+            changes[name] = table[name].to_numpy() * earlier / own[channel]
+    return with_columns(table, changes | {column(channel, "gain"): gain for channel, gain in own.items()})

@@ -41,10 +41,11 @@ def runs_of(table: pd.DataFrame) -> list[Int[np.ndarray, " event"]]:
     return [rows for rows in groups if len(rows) and runs[rows[0]] >= 0]
 
 
-def ordered_runs(table: pd.DataFrame) -> list[Ordered]:
+def ordered_runs(table: pd.DataFrame, fingerprints: Float[np.ndarray, " row"]) -> list[Ordered]:
+    """Rows with one counter and one fingerprint are one event, given twice."""
     time = numbers(table, "time")
     counters = {name: values for name in COUNTERS if (values := numbers(table, name)) is not None}
-    return [_by_time(rows, time, counters) for rows in runs_of(table)]
+    return [_by_time(_by_counter(rows, counters, fingerprints), time) for rows in runs_of(table)]
 
 
 def numbers(table: pd.DataFrame, name: str) -> Float[np.ndarray, " row"] | None:
@@ -66,8 +67,7 @@ def _seconds(dates: pd.Series) -> pd.Series:
     return (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
 
 
-def _by_time(rows: np.ndarray, time: np.ndarray | None, counters: dict[str, np.ndarray]) -> Ordered:
-    counted = _by_counter(rows, counters)
+def _by_time(counted: Ordered, time: np.ndarray | None) -> Ordered:
     if time is None:
         return counted
     times = time[counted.rows]
@@ -75,15 +75,16 @@ def _by_time(rows: np.ndarray, time: np.ndarray | None, counters: dict[str, np.n
     if known.mean() < 0.5 or np.ptp(times[known]) == 0:
         return counted
     # An event without a timestamp stays beside its neighbours, and the counter breaks ties.
-    times = np.interp(np.arange(len(rows)), np.flatnonzero(known), times[known])
+    times = np.interp(np.arange(len(times)), np.flatnonzero(known), times[known])
     return Ordered(counted.rows[np.argsort(times, kind="stable")], "time")
 
 
-def _by_counter(rows: np.ndarray, counters: dict[str, np.ndarray]) -> Ordered:
+def _by_counter(rows: np.ndarray, counters: dict[str, np.ndarray], fingerprints: np.ndarray) -> Ordered:
     fallback = rows
     for name, counter in counters.items():
         ordered = rows[np.argsort(counter[rows], kind="stable")]
-        if 1 + (np.diff(counter[ordered]) > 0).sum() >= _DISTINCT_SHARE * len(rows):
+        is_copy = fingerprints[ordered[1:]] == fingerprints[ordered[:-1]]
+        if 1 + ((np.diff(counter[ordered]) > 0) | is_copy).sum() >= _DISTINCT_SHARE * len(rows):
             return Ordered(ordered, name)
         fallback = ordered
     return Ordered(fallback, None)

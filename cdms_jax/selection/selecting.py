@@ -11,6 +11,7 @@ from cdms_jax.errors import listed, require
 from cdms_jax.selection import cuts
 from cdms_jax.selection.clock_log import ClockLog, name_of
 from cdms_jax.selection.clocks import Alignment
+from cdms_jax.selection.columns import with_columns
 from cdms_jax.selection.cuts import Cut, Quantities
 from cdms_jax.selection.drift import Drift
 from cdms_jax.selection.order import has_positions
@@ -51,7 +52,7 @@ def select_events(table: pd.DataFrame, settings: SelectSettings) -> Selection:
     for note in notes:
         _log.warning(note)
     energy = {"energy": total / scales} if np.isfinite(scales).any() else {}
-    table = table.assign(**energy, cuts=cuts.as_text(made, len(table)))
+    table = with_columns(table, energy | {"cuts": cuts.as_text(made, len(table))})
     return Selection(table, made, clocks, found_drift, _to_store(scan, made, total, found_drift), notes)
 
 

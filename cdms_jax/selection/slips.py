@@ -22,7 +22,7 @@ _CHANNEL_CHI2 = 20.0  # for each further channel that is said to slip
 # Real runs wander by less than these, which is no slip and costs less than the beam's width.
 _SMALLEST_US = 0.6
 _SMALLEST_SIGMAS = 0.5  # of one event's noise
-_SHAPE_CHI2 = 10.0  # for a change of shape, at a place that is given
+_SHAPE_CHI2 = 12.0  # for a change of shape, at a place that is given
 _SAME_PLACE_SHARE = 0.5  # of the χ² that a shape's change has at its best place
 _SHAPE_SHARE = 0.25  # of the step, by which a shape must change to be its cause
 
@@ -159,4 +159,4 @@ def _changes(values: np.ndarray, place: np.ndarray, size: float) -> Bool[np.ndar
     values = values.astype(float)
     step = steps.fit_step(values, place)
     is_here = steps.share_of_best_split(values, (place < 0).sum()) > _SAME_PLACE_SHARE
-    return (step.evidence > _SHAPE_CHI2) & (np.abs(step.size) > _SHAPE_SHARE * size) & is_here
+    return (step.size**2 > _SHAPE_CHI2 * step.error**2) & (np.abs(step.size) > _SHAPE_SHARE * size) & is_here

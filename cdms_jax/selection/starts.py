@@ -40,11 +40,14 @@ class Starts(NamedTuple):
         return self if channels.all() else Starts(self.start[:, channels], self.shape[:, channels])
 
     def measured(self) -> tuple[Bool[np.ndarray, " channel"], Bool[np.ndarray, " event"]]:
-        """The channels that are alive, and the events that have all their times."""
+        """The channels that are alive, and the events that have all their times. A repeated event counts once."""
         finite = np.isfinite(self.start) & np.isfinite(np.einsum("ecl->ec", self.shape))
         counts = finite.sum(axis=0)
         channels = 2 * counts > np.median(counts)
-        return channels, finite[:, channels].all(axis=1) & channels.any()
+        events = finite[:, channels].all(axis=1) & channels.any()
+        starts = self.start[:, channels]
+        events[1:] &= (starts[1:] != starts[:-1]).any(axis=1)
+        return channels, events
 
     def has_usual_shape(self) -> Bool[np.ndarray, " event"]:
         """Background events come from elsewhere on the crystal. Shapes may drift, so each block has its own centre."""

@@ -154,6 +154,13 @@ def test_without_an_order_nothing_is_done():
         assert "not aligned" in ClockLog.of(Alignment.of(unordered)).summary()
 
 
+@pytest.mark.parametrize("by", ["event", "time"])
+def test_events_given_twice_count_once(by):
+    table = with_slips(CLEAN, [("B", 4.8, 100)]).rename(columns={"event": by})
+    twice = aligned(pd.concat([table, table]))
+    np.testing.assert_array_equal(twice["PBshift"], np.tile(aligned(table)["PBshift"], 2))
+
+
 def test_reduced_and_absolute_times_are_aligned():
     table = with_slips(CLEAN, [("A", 4.8, 100)])
     names = feature_names("reduced", tuple(CHANNELS))
