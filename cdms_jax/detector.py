@@ -9,7 +9,8 @@ from cdms_jax.errors import listed, require
 from cdms_jax.settings import require_positive
 
 RADIUS_MM = 50.0
-SAMPLE_RATE_HZ, PRETRIGGER_SAMPLES = 1.25e6, 500  # the paper's digitiser
+SAMPLE_RATE_HZ = 1.25e6  # of the paper's digitiser
+PRETRIGGER_SAMPLES = 500  # likewise
 LINES_KEV = (14.0, 17.7)  # of the Am-241 source
 PAPER_CHANNELS = ("A", "B", "C", "D", "F")
 FACE_CHANNELS = ("A", "B", "C", "D", "E", "F")

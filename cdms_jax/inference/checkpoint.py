@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 from cdms_jax.errors import CdmsError, blame, require
+from cdms_jax.features import canonical, is_processed_quantity
 from cdms_jax.inference.clocks import ClockPolicy
 from cdms_jax.inference.likeness import Likeness, Novelty, Scale
 from cdms_jax.inference.predictor import Predictor
@@ -68,10 +69,11 @@ def load(folder: Path) -> tuple[Predictor, dict[str, np.ndarray]]:
     with blame(folder, OSError, ValueError), _checkpointer() as (checkpointer, scratch):
         arrays = checkpointer.restore(shutil.copytree(folder / _ARRAYS, scratch))
     with blame(folder, KeyError, TypeError):
+        names, reference = _features_in(description)
         predictor = Predictor(
             build_model(description["model"]),
-            tuple(description["features"]),
-            description["reference_channel"],
+            names,
+            reference,
             tuple(description["targets"]),
             arrays["params"],
             arrays["sigma_scale"],
@@ -80,6 +82,15 @@ def load(folder: Path) -> tuple[Predictor, dict[str, np.ndarray]]:
             ClockPolicy.from_stored(description.get("slips")),
         )
     return predictor, arrays.get("history", {})
+
+
+def _features_in(description: dict[str, Any]) -> tuple[tuple[str, ...], str | None]:
+    """With the reference channel. Version 1 took CDMSBats' PAWKr20 for a time of the channel AWK."""
+    names = tuple(description["features"])
+    reference = description["reference_channel"]
+    if description["format_version"] == 1 and reference and all(map(is_processed_quantity, names)):
+        return tuple(map(canonical, names)), reference.removesuffix("WK")
+    return names, reference
 
 
 def _likeness_arrays(likeness: Likeness) -> dict[str, Any]:

@@ -4,7 +4,6 @@ import hashlib
 import json
 import shutil
 import time
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -47,7 +46,7 @@ class Journal:
         try:
             with np.load(self.folder / f"{name}.npz") as saved:
                 return _refilled(default, iter([saved[f"arr_{index}"] for index in range(len(saved))]))
-        except (OSError, EOFError, ValueError, zipfile.BadZipFile):
+        except Exception:  # NumPy and zipfile raise errors of every class
             return default
 
 
@@ -90,7 +89,8 @@ def journal_for(output: Path, job: object, *, keep: bool = False) -> Iterator[Jo
     """
     output = output.resolve()
     folder = output.with_name(f".{output.name[:100]}.{digest(job)}.partial")
-    keep, started = keep or folder.exists(), time.monotonic()
+    keep = keep or folder.exists()
+    started = time.monotonic()
     try:
         yield Journal(folder)
     except Exception:

@@ -96,7 +96,8 @@ def _replace_folder(draft: Path, target: Path, marker: str) -> None:
 def new_folder(parent: Path, label: str) -> Path:
     """Claim an empty folder named for the time. Runs started together get different ones."""
     parent.mkdir(parents=True, exist_ok=True)
-    stem, attempt = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{label}", 1
+    stem = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{label}"
+    attempt = 1
     while True:
         folder = parent / (stem if attempt == 1 else f"{stem}_{attempt}")
         try:

@@ -84,13 +84,14 @@ def calibration_of(earlier: Earlier) -> Calibration:
 
 def record_with_calibration(earlier: Earlier) -> Record:
     if isinstance(earlier, pd.DataFrame):
-        name, record = "The table", Record.of(earlier)
+        record = Record.of(earlier)
     elif (path := as_path(earlier)).is_dir():
         from cdms_jax.inference.checkpoint import read_record
 
-        name, record = f"{path}:", read_record(path)
+        record = read_record(path)
     else:
-        name, record = f"{path}:", record_of_file(path)
+        record = record_of_file(path)
+    name = "The table" if isinstance(earlier, pd.DataFrame) else f"{earlier}:"
     require(record.calibration, f"{name} holds no calibration. Use a table that `cdms extract` made with amplitudes.")
     return record
 

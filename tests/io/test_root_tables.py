@@ -75,6 +75,7 @@ def test_nested_and_vector_branches_are_columns(tmp_path):
 def test_a_friend_tree_has_every_row_the_record_and_the_flags_bits(table, tmp_path):
     table.loc[:2, "flags"] = ["flat:A+B|pile_up:C|flat:D", "test_signal", "by eye"]
     table["my note"] = ["é"] + [None] * (len(table) - 1)
+    table["count"] = pd.array([1] + [None] * (len(table) - 1), "Int64")
     cdms.write_table([table[:1], table[1:]], tmp_path / "a.root")
     with uproot.open(tmp_path / "a.root") as file:
         assert (file.classname_of("events"), file["events"].num_entries) == ("TTree", len(table))
@@ -83,8 +84,8 @@ def test_a_friend_tree_has_every_row_the_record_and_the_flags_bits(table, tmp_pa
     assert masks[:3].tolist() == [bits["flat"] | bits["pile_up"], bits["test_signal"], bits["other"]]
     np.testing.assert_array_equal(masks == 0, table["flags"] == "")
     back = cdms.read_table(tmp_path / "a.root")
-    pd.testing.assert_frame_equal(back.drop(columns="my_note"), table.drop(columns="my note"))
-    assert back["my_note"][:2].tolist() == ["é", ""]
+    pd.testing.assert_frame_equal(back.drop(columns=["my_note", "count"]), table.drop(columns=["my note", "count"]))
+    assert back.loc[:1, ["my_note", "count"]].to_numpy().tolist() == [["é", 1], ["", -999999]]
     assert Record.of(back).text == Record.of(table).text
 
 

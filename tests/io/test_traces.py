@@ -141,10 +141,10 @@ def test_pytesdaq_agrees_with_pytesio(tmp_path):
     reader = pytesio.H5Reader()
     np.testing.assert_array_equal(events, reader.read_many_events(filepath=str(path), output_format=2))
     assert traces.stated.channels == ("AS1", "BS1")
-    identity = cdms.extract(path, amplitudes=False)[["series", "event_number"]]
-    assert identity.iloc[-1].tolist() == [120240101120000, 100010]
     amperes = reader.read_many_events(filepath=str(path), output_format=2, adctoamp=True)
-    ours, theirs = cdms.extract(path), cdms.extract(amperes, channels=["AS1", "BS1"])
+    ours = cdms.extract(path)
+    theirs = cdms.extract(amperes, channels=["AS1", "BS1"])
+    assert ours[["series", "event_number"]].iloc[-1].tolist() == [120240101120000, 100010]
     np.testing.assert_allclose(ours[["PAS1amp", "PBS1amp"]], theirs[["PAS1amp", "PBS1amp"]], rtol=1e-4)
 
 

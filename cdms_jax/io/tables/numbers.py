@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from cdms_jax.errors import CdmsError
 
-_MISSING_MARK = -999999.0
+MISSING_MARK = -999999.0
 _NO_VALUE = pa.array(["", "na", "n/a", "#n/a", "null", "none", "#num!", "#value!", "#div/0!"])
 
 
@@ -32,7 +32,7 @@ def as_numbers(name: str, values: pa.ChunkedArray) -> np.ndarray:
 
 def is_marked(values: np.ndarray) -> np.ndarray:
     """Saved with few digits, the mark becomes −1e6."""
-    return (values == _MISSING_MARK) | (values == -1e6)
+    return (values == MISSING_MARK) | (values == -1e6)
 
 
 def as_numbers_if_all_are(column: pd.Series) -> pd.Series:

@@ -18,6 +18,7 @@ from cdms_jax.features import IDENTITY, STAMP, TARGETS, canonical, is_processed_
 from cdms_jax.flags import Flag
 from cdms_jax.io import record
 from cdms_jax.io.root_tree import Leaf, Tree, chosen_tree, detector_trees, open_root_file, trees_in
+from cdms_jax.io.tables.numbers import MISSING_MARK
 from cdms_jax.io.traces.base import whole_if_possible
 
 TREE = "events"
@@ -135,9 +136,10 @@ def _mask_of(flags: str) -> int:
 
 
 def _as_branch(values: pa.ChunkedArray) -> ak.Array:
-    kind = values.type
-    if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind):
-        return ak.from_numpy(values.to_numpy())
+    if pa.types.is_floating(values.type):
+        return ak.from_numpy(values.cast(pa.float64()).to_numpy())
+    if pa.types.is_integer(values.type) or pa.types.is_boolean(values.type):
+        return ak.from_numpy(values.cast(pa.int64(), safe=False).fill_null(int(MISSING_MARK)).to_numpy())
     return ak.drop_none(ak.from_arrow(_as_text(values)))
 
 

@@ -32,7 +32,8 @@ def as_tab_separated(lines: Iterable[str]) -> Iterator[str]:
                 yield "\t".join(names) + "\n"
             require(sorted(header) == sorted(names), "its Scan dumps have different columns.")
             places = {name: index for index, name in enumerate(header)}
-            order, rows = [places[name] for name in names], 0
+            order = [places[name] for name in names]
+            rows = 0
         elif names:
             require(len(fields) == len(names) and text.endswith("*"), f"a Scan row is incomplete: {text[:40]!r}…")
             rows += 1

@@ -18,7 +18,7 @@ def without_failed_walks(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndar
         channel, quantity = parse(name) or ("", "")
         if quantity in (*CROSSINGS, *REDUCED):
             channels[channel][quantity] = name
-    changed = {}
+    changed: dict[str, np.ndarray] = {}
     for names in channels.values():
         walked = [name for quantity, name in names.items() if quantity in CROSSINGS]
         spans = [name for quantity, name in names.items() if quantity in REDUCED and quantity != "start"]

@@ -1,4 +1,4 @@
-"""Writing tables as Parquet or CSV, a piece at a time."""
+"""Writing tables as Parquet, ROOT or CSV, a piece at a time."""
 
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -35,9 +35,13 @@ def write_pieces(table: Iterable[pd.DataFrame], path: Path, *, overwrite: bool =
     check_table_output(path, overwrite=overwrite)
     with staged(path, overwrite=overwrite) as draft, tempfile.TemporaryFile(dir=draft.parent) as spool:
         # Pieces wait on disk until all are seen, as those of different inputs may differ in their columns.
-        sizes, types, rows, text = [], dict[str, pa.DataType](), 0, None
+        sizes = []
+        types: dict[str, pa.DataType] = {}
+        rows = 0
+        text = None
         for piece in table:
-            text, rows = piece.attrs.get(record.KEY), rows + len(piece)
+            text = piece.attrs.get(record.KEY)
+            rows += len(piece)
             arrow = pa.table({str(name): _as_arrow(column) for name, column in piece.items()})
             types |= {field.name: _common(types.get(field.name, field.type), field.type) for field in arrow.schema}
             start = spool.tell()

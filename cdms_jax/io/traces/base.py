@@ -23,6 +23,7 @@ FEWEST_SAMPLES = 32
 SLAB_BYTES = 2**25
 PER_EVENT = (*TARGETS, "time", *IDENTITY, "read_out")  # arrays beside the traces; NaN where a file has none
 STATED = ("channels", "sample_rate", "pretrigger_samples")
+PHONON_CHANNEL = r"P([A-F](?:S[12])?)"  # as the collaboration writes it
 TRIGGER_FIRST = "Continuous data must be triggered first, and cut into events of one pulse each."
 _ALIGNMENT = 64
 INDEX_BATCH = 64
@@ -192,7 +193,7 @@ def stated_detector(attributes: Mapping[str, Any], count: int) -> Detector:
             names = names[0].replace(",", " ").split()
             names = list(names[0]) if len(names) == 1 and names[0].isalpha() else names
         # Channels are often called PAS1 and so on, and columns add that P themselves.
-        values["channels"] = [re.sub(r"^P(?=[A-F](S[12])?$)", "", re.sub(r"\W", "_", name.strip())) for name in names]
+        values["channels"] = [re.sub(f"^{PHONON_CHANNEL}$", r"\1", re.sub(r"\W", "_", name.strip())) for name in names]
     for key, setting in (("sample_rate", "sample_rate_hz"), ("pretrigger_samples", "pretrigger_samples")):
         if key in attributes:
             distinct = np.unique(attributes[key])

@@ -1,6 +1,7 @@
 """ROOT trees and RNTuples whose branches are arrays, of fixed or varying length."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,11 +11,12 @@ import numpy as np
 from jaxtyping import Int
 
 from cdms_jax.errors import listed, require
-from cdms_jax.io.root_tree import Leaf, Tree, chosen_tree, open_root_file, trees_in
+from cdms_jax.io.root_tree import Leaf, Tree, chosen_tree, detector_trees, open_root_file, trees_in
 from cdms_jax.io.traces.base import (
     FEWEST_SAMPLES,
     MOST_LAYOUTS,
     PER_EVENT,
+    PHONON_CHANNEL,
     SLAB_BYTES,
     Batch,
     Loader,
@@ -33,7 +35,12 @@ _CONSTANTS = ("sample_rate", "pretrigger_samples")
 def open_root(path: Path, settings: ReadSettings) -> Iterator[Traces]:
     """One branch (channel, sample), or a branch for each channel, named for it."""
     with open_root_file(path) as file:
-        tree = Tree(file[chosen_tree(trees_in(file), settings.dataset, "traces.dataset")])
+        trees = trees_in(file)
+        require(
+            settings.dataset or not detector_trees(trees),
+            "holds processed quantities, not traces. Give it to `train`, `select` or `predict` as it is.",
+        )
+        tree = Tree(file[chosen_tree(trees, settings.dataset, "traces.dataset")])
         require(tree.entries, "holds no events.")
         shapes = _trace_shapes(tree, settings.branches)
         names = list(shapes)
@@ -42,7 +49,7 @@ def open_root(path: Path, settings: ReadSettings) -> Iterator[Traces]:
         dtype = np.result_type(*(tree.leaves[name].dtype for name in names))
         scalars = {name: leaf for name, leaf in tree.leaves.items() if not leaf.sizes and leaf.dtype.kind in "iuf"}
         attributes = {name: scalars[name].read(0, 1).to_numpy() for name in _CONSTANTS if name in scalars}
-        if len(names) > 1:
+        if len(names) > 1 or (channels == 1 and re.fullmatch(PHONON_CHANNEL, names[0])):
             attributes["channels"] = np.array(names)
 
         def loaders(size: int) -> Iterator[Loader]:
