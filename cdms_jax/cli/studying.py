@@ -15,7 +15,7 @@ def demo(arguments: Namespace) -> None:
     with output_folder(arguments, "demo", demo.MARKER) as folder:
         errors = demo.demo(folder, overwrite=arguments.overwrite)
     console.say_device()
-    console.show(errors, "RMSE in mm, on simulated data:")
+    console.show(errors, "A simulated physics run, placed by a model of a simulated scan:")
     print(f"Wrote {folder}; see {folder / 'report.html'}")
 
 

@@ -37,11 +37,14 @@ def test_every_help_has_an_example_and_its_settings(cli, name):
 
 def test_demo(cli):
     printed = cli("demo", "-o", "demo").out
-    errors = [float(value) for line in printed.splitlines() if line.startswith("blend") for value in line.split()[1:]]
-    assert len(errors) == 4
-    assert max(errors) < 2.5
+    bands = [[float(value) for value in line.split()[3:]] for line in printed.splitlines() if " to " in line[:9]]
+    position_mm, covered, energy_percent = np.transpose(bands)
+    assert len(bands) == 5
+    assert position_mm.max() < 5
+    assert covered.min() >= 90
+    assert energy_percent.max() < 10
     assert "Simulated data" in Path("demo/report.html").read_text()
-    assert {"predicted_against_true.pdf", "cuts.pdf"} < {path.name for path in Path("demo/figures").iterdir()}
+    assert {"physics_run.pdf", "cuts.pdf"} < {path.name for path in Path("demo/figures").iterdir()}
 
 
 def test_a_run_folder_is_whole_and_predicts_in_a_new_process(cli, saved, traces):
