@@ -92,6 +92,12 @@ def low_share(
     return Cut(pulls, pulls < -limit)
 
 
+def allowing_for_noise(cut: Cut, weakness: Float[np.ndarray, " row"], limit: float) -> Cut:
+    """Noise spreads a weak pulse's values, in proportion to how many times weaker than usual it is."""
+    pulls = cut.values / np.fmax(weakness, 1)
+    return Cut(pulls, cut.failed & (np.abs(pulls) > limit), cut.widest)
+
+
 def cut_flow(table: pd.DataFrame) -> pd.DataFrame:
     """How many rows each step marks by itself, and how many are left after it and all before."""
     cuts = Marks.of(table, "cuts")

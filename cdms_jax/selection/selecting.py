@@ -66,6 +66,9 @@ def _cuts(quantities: Quantities, total: np.ndarray, scales: np.ndarray, scan: S
         for name, values in quantities.present().items()
         if name in judges and name in limits
     }
+    # Where the lines are found, the limits come from events of their size, and weaker ones fail the energy cut.
+    weakness = np.where(np.isnan(scales), scan.weakness(total), 1)
+    made = {name: cuts.allowing_for_noise(cut, weakness, limits[name]) for name, cut in made.items()}
     if "energy" in limits and np.isfinite(scales).any():
         made["energy"] = Cut(total / scales, outside)
     return made

@@ -42,5 +42,13 @@ class SourceRuns(NamedTuple):
             scales[rows] = lines.find_scale(total[rows], self.settings.lines_kev, window)
         return scales
 
+    def weakness(self, total: Float[np.ndarray, " row"]) -> Float[np.ndarray, " row"]:
+        """The median summed amplitude of the row's run over its own; NaN where that is unknown."""
+        weakness = np.full(len(total), np.nan)
+        for rows in self.runs:
+            if len(pulses := rows[np.isfinite(total[rows]) & (total[rows] > 0)]):
+                weakness[pulses] = np.median(total[pulses]) / total[pulses]
+        return weakness
+
     def from_lines(self, energy: Float[np.ndarray, " row"]) -> Float[np.ndarray, " row"]:
         return np.abs(lines.offset_from_lines(energy, self.settings.lines_kev))

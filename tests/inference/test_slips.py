@@ -79,6 +79,15 @@ def test_a_scan_without_slips_gives_the_same_model():
     pd.testing.assert_frame_equal(aligned, plain)
 
 
+def test_the_command_can_leave_slips_in(run, cli):
+    run.save("run")
+    cdms.write_table(SLIPPED, "scan.parquet")
+    cli("predict", "run", "scan.parquet", "-o", "in.csv", "align_clocks=false")
+    moved = np.abs(pd.read_csv("in.csv")["y_pred"] - run.predictions["y_pred"]) > 0.05
+    assert moved.sum() == 240
+    cli("predict", "run", "scan.parquet", "-o", "out.csv", "align_clocks=3", fails="true or false")
+
+
 def test_aligned_amplitudes_are_those_of_the_traces_without_the_slip(table, traces):
     late = traces.copy()
     late[:, 1] = np.roll(traces[:, 1], 6, axis=1)

@@ -1,9 +1,13 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import cdms_jax as cdms
 from cdms_jax.selection.cuts import cut_flow
 from cdms_jax.selection.lines import find_scale
+from cdms_jax.selection.stored import StoredSelection
+from cdms_jax.table.record import Record
+from tests.selection.planted import delayed, source_scan
 
 FAULTS = {"background": 0.25, "pile_up": 0.05, "saturation": 0.05, "gain_drift": 0.1}
 
@@ -102,3 +106,29 @@ def test_maps_point_at_the_source_and_need_all_wedges(faulty, table):
     assert maps["delay_y"] < -abs(maps["delay_x"])
     with pytest.raises(cdms.CdmsError, match="E is missing"):
         cdms.projective_maps(table)
+
+
+def test_a_weak_physics_run_passes_selection_and_the_stored_cuts(table, tmp_path):
+    triggers = {"random": 0.1, "test": 0.02}
+    cdms.simulate(tmp_path / "run.h5", uniform="face", events=500, spectrum="falling", triggers=triggers)
+    run = cdms.extract(tmp_path / "run.h5", calibration=table)
+    pulses = run["flags"] == ""
+    assert run.loc[pulses, "PCr20"].isna().mean() > 0.1
+    selected = cdms.select(run)
+    pd.testing.assert_frame_equal(selected.filter(regex="^P"), run.filter(regex="^P"))
+    assert (selected["cuts"][pulses] != "").mean() < 0.03
+    assert (selected["cuts"][~pulses] == "").all()
+    stored = StoredSelection.of(Record.of(cdms.select(table)))
+    assert not np.any(list(stored.failures(run[pulses]).values()))
+    assert stored.failures(table.assign(PAintegral=2 * table["PAintegral"]))["integral"].all()
+
+
+def test_random_triggers_and_test_signals_take_no_part():
+    table = delayed(source_scan(), "B", 4.8, slice(300, 400)).assign(time=lambda table: table["event"], flags="")
+    table[table.filter(like="amp").columns] *= 1 - 1e-4 * (table[["event"]].to_numpy() % 200)
+    others = source_scan(seed=1)[::5].assign(time=lambda table: table["event"] + 0.5, PCr20=0.0)
+    others["flags"] = np.resize(["random_trigger", "test_signal"], len(others))
+    alone = cdms.select(table)
+    mixed = cdms.select(pd.concat([table, others], ignore_index=True))
+    pd.testing.assert_frame_equal(mixed[: len(table)], alone, check_dtype=False)
+    np.testing.assert_array_equal(mixed[len(table) :][["PBamp", "PBr20"]], others[["PBamp", "PBr20"]])
