@@ -28,6 +28,7 @@ class Made(NamedTuple):
 
     value: Any
     recipe: dict[str, Any]
+    code: str  # a checksum of its source, so that work done before an edit is not taken for done
 
 
 def build(kind: type[T], values: Mapping[str, Any] | T | None, prefix: str = "") -> T:
@@ -52,6 +53,16 @@ def plain(settings: Any) -> Any:
     if dataclasses.is_dataclass(settings):
         return {name: plain(getattr(settings, name)) for name in _names(settings)}
     return [plain(item) for item in settings] if isinstance(settings, tuple) else settings
+
+
+def written_defaults(kind: type) -> dict[str, Any]:
+    """As they are written, with no settings built."""
+    names = _names(kind)
+    fields = (field for field in dataclasses.fields(kind) if field.name in names)
+    return {
+        field.name: plain(field.default_factory() if callable(field.default_factory) else field.default)
+        for field in fields
+    }
 
 
 def described(value: Any) -> Any:

@@ -10,6 +10,7 @@ from cdms_jax.errors import require
 from cdms_jax.evaluation.settings import TrainSettings
 from cdms_jax.io.journal import journal_for
 from cdms_jax.report.cells import rmse_table
+from cdms_jax.report.statements import headline, what_it_saw
 from cdms_jax.workflows import sweep
 from cdms_jax.workflows.run import MARKER
 from cdms_jax.workflows.train import job_of, open_scan, train_on
@@ -30,10 +31,9 @@ def train(arguments: Namespace) -> int:
         with journal_for(arguments.output or RUNS / "train", job_of(scan, settings)) as journal:
             run = train_on(scan, settings, journal)
             run.save(folder, overwrite=arguments.overwrite)
-    from cdms_jax.report.run import what_it_saw
-
     console.say_device()
-    console.show(rmse_table(run.metrics), ("Simulated data. " if run.metrics["simulated"] else "") + what_it_saw(run))
+    print(("Simulated data. " if run.metrics["simulated"] else "") + headline(run.metrics))
+    console.show(rmse_table(run.metrics), what_it_saw(run.metrics, len(run.predictor.names)))
     print(f"Wrote {folder}; see {folder / 'report.html'}")
     return 0
 

@@ -14,11 +14,13 @@ from cdms_jax.cli.launching import Job, Result
 from cdms_jax.cli.overrides import key_of
 from cdms_jax.cli.preparing import table_settings
 from cdms_jax.errors import CdmsError, require
-from cdms_jax.evaluation.ranking import SCORES, Ranking, score_of
+from cdms_jax.evaluation.ranking import Ranking, score_of
 from cdms_jax.evaluation.settings import TrainSettings
 from cdms_jax.io.output import new_folder
 from cdms_jax.models import takes_trainer
 from cdms_jax.models.networks.settings import Trainer
+from cdms_jax.report.cells import ranking_table
+from cdms_jax.report.statements import on_ranking
 from cdms_jax.settings import plain
 from cdms_jax.workflows import sweep
 from cdms_jax.workflows.run import MARKER, read_summary
@@ -73,7 +75,7 @@ def sweep_over(arguments: Namespace) -> int:
     console.say_device()
     ranking = sweep.ranking_of(shared.parent, [shared.parent / name for name in finished], arguments.rank_by)
     show(ranking)
-    best = finished[ranking.table["run"][0]]
+    best = finished[ranking.baseline]
     print(f"Best trial: number {best.number} ({best.label or 'no setting varied'}), in {parent / best.folder}")
     print(f"For one page that compares the runs: cdms report {parent}")
     errors = [failure.error for failure in failures]
@@ -85,8 +87,11 @@ def sweep_over(arguments: Namespace) -> int:
 
 
 def show(ranking: Ranking) -> None:
-    simulated = "Simulated data. " if any(metrics["simulated"] for metrics in ranking.metrics) else ""
-    console.show(ranking.table, " ".join([f"{simulated}RMSE in mm, ranked by {SCORES[ranking.by]}.", *ranking.notes]))
+    title = " ".join([("Simulated data. " if ranking.simulated else "") + on_ranking(ranking), *ranking.notes])
+    others = tuple(part for part in ("inner", "held_out") if part != ranking.by)
+    console.show(ranking_table(ranking, ranking.by, others), title)
+    if conclusion := ranking.conclusion():
+        print(conclusion)
 
 
 def _job(shared: _Sweep, job: Job) -> Result:

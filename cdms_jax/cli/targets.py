@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cdms_jax.errors import CdmsError, require
+from cdms_jax.io.paths import checksum
 from cdms_jax.models import KINDS
 from cdms_jax.settings import OWN, Made
 
@@ -51,12 +52,17 @@ def _made(config: dict[str, Any], setting: str, folder: Path) -> Made:
     if str(folder) not in sys.path:
         sys.path.append(str(folder))  # last, so that it hides no installed package
     try:
-        target = get_object(str(config[TARGET])) if setting == "trainer.loss" else None
-        is_the_loss = inspect.isfunction(target) and len(_unfilled(target, config)) == 2
+        target = get_object(str(config[TARGET]))
+        is_the_loss = setting == "trainer.loss" and inspect.isfunction(target) and len(_unfilled(target, config)) == 2
         value = instantiate({"_partial_": is_the_loss, "_convert_": "all"} | config)
     except (InstantiationException, ImportError, ValueError) as error:
         raise CdmsError(f"{setting}._target_={config[TARGET]} cannot be made: {_cause(error)}") from error
-    return Made(value, _recipe(config))
+    return Made(value, _recipe(config), _code_of(target))
+
+
+def _code_of(target: Any) -> str:
+    source = getattr(inspect.getmodule(target), "__file__", None)
+    return checksum(Path(source)) if source else ""
 
 
 def _unfilled(function: Any, config: dict[str, Any]) -> list[str]:

@@ -1,6 +1,6 @@
 """Error bars sized on positions that a fit did not see."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -12,7 +12,7 @@ from cdms_jax.evaluation.scoring import Scorer, Task
 from cdms_jax.evaluation.splits import Hidden
 from cdms_jax.models.data import TrainingData
 
-_WITHIN_ONE_AND_TWO_SIGMA = (0.6827, 0.9545)
+WITHIN_ONE_AND_TWO_SIGMA = (0.6827, 0.9545)
 # The positions' offsets limit what inner errors can tell, so more events than these add nothing.
 _EVENTS_IN_ALL = 2**18
 _FEWEST_EVENTS_A_FOLD = 2000
@@ -29,10 +29,25 @@ class Checks(NamedTuple):
 
     @property
     def sigma_scale(self) -> Float[np.ndarray, " target"]:
-        """The factor on a model's spread that best gives 68.3 % within one σ and 95.4 % within two."""
-        pulls = np.nan_to_num(np.abs(self.errors / self.spreads), nan=1e30, posinf=1e30)
-        one, two = np.quantile(pulls, _WITHIN_ONE_AND_TWO_SIGMA, axis=0)
-        return np.sqrt(one * two / 2)
+        """The factor on a model's spread."""
+        return width_of(self.errors / self.spreads)
+
+
+def width_of(pulls: Float[np.ndarray, "event *target"]) -> Any:
+    """For each target, the σ that best gives 68.3 % within one σ and 95.4 % within two."""
+    one, two = np.quantile(np.nan_to_num(np.abs(pulls), nan=1e30, posinf=1e30), WITHIN_ONE_AND_TWO_SIGMA, axis=0)
+    return np.sqrt(one * two / 2)
+
+
+def bias_by_position(dataset: Dataset, checks: list[Checks]) -> Float[np.ndarray, "position target"]:
+    """The mean error at each position while it was left out, or NaN."""
+    sums = np.zeros(dataset.positions.shape)
+    counts = np.zeros(len(sums))
+    for one in (one for one in checks if one.left_out):
+        runs = dataset.runs[one.events]
+        sums += np.column_stack([np.bincount(runs, errors, len(sums)) for errors in one.errors.T])
+        counts += np.bincount(runs, minlength=len(sums))
+    return sums / np.where(counts > 0, counts, np.nan)[:, None]
 
 
 def inner_checks(

@@ -16,6 +16,11 @@ def metrics_of(dataset: Dataset, outcome: Outcome, *, simulated: bool = False) -
     held = splits.at(dataset, hidden)
     errors = np.asarray(outcome.estimate.position) - dataset.y
     pulls = np.abs(errors / np.maximum(np.asarray(outcome.estimate.spread), 1e-300))[held]
+    rmse_by_part = {
+        part: np.sqrt(squares / np.where(counts > 0, counts, np.nan))
+        for part, (squares, counts) in outcome.by_position.items()
+        if part != "held_out"
+    }
     by_position = []
     for number, position in enumerate(dataset.positions):
         own = errors[dataset.events[number]]
@@ -30,6 +35,8 @@ def metrics_of(dataset: Dataset, outcome: Outcome, *, simulated: bool = False) -
                 "bias_mm": own.mean(axis=0),
                 "spread_mm": own.std(axis=0),
                 "rmse_mm": np.sqrt((own**2).sum(axis=1).mean()),
+                **{f"{part}_rmse_mm": values[number] for part, values in rmse_by_part.items()},
+                "inner_bias_mm": outcome.inner_bias[number],
             }
         )
     return as_json(

@@ -1,17 +1,21 @@
-"""Runs side by side, ranked without their held-out positions."""
+"""Runs side by side, ranked by one kind of error."""
 
+from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from cdms_jax.evaluation.metrics import median
-from cdms_jax.settings import flattened, require_choice
+from cdms_jax.evaluation.comparison import TIED, UNPAIRED, Difference, differences
+from cdms_jax.evaluation.intervals import Interval, interval_of, reported_rmse
+from cdms_jax.settings import OWN, flattened, require_choice
 
 SCORES = {
     "inner": "the error at training positions that were left out in turn (inner)",
     "validation": "the error on random validation events, which rewards memorising the training positions",
+    "held_out": "the error at held-out positions",
 }
 
 
@@ -23,47 +27,71 @@ class Summary(NamedTuple):
     provenance: dict[str, Any]
 
 
-class Ranking(NamedTuple):
-    table: pd.DataFrame  # best first
-    metrics: list[dict[str, Any]]  # in that order
-    varied: list[str]
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    metrics: dict[str, dict[str, Any]]  # under the runs' names, best first
+    settings: pd.DataFrame  # those that vary, as text, in that order
     by: str
+    baseline: str
     notes: list[str]
 
+    @property
+    def simulated(self) -> bool:
+        return any(metrics["simulated"] for metrics in self.metrics.values())
 
-def rank(runs: Mapping[str, Summary], by: str) -> Ranking:
-    """`runs` holds each run's settings, metrics and provenance under its name."""
-    require_choice(by, "--rank-by", SCORES)
-    settings = pd.DataFrame([{key: _text(value) for key, value in flattened(run[0]).items()} for run in runs.values()])
-    # A setting that only follows from the kind of model, by being absent in the others, did not vary.
-    varied = [str(name) for name in settings if settings[name].nunique() > 1]
-    metrics = [run[1] for run in runs.values()]
-    table = (
-        settings[varied]
-        .fillna("")
-        .assign(
-            inner=np.array([one["inner_rmse_mm"] for one in metrics], float),
-            **{
-                part.replace("_", "-"): [median(one["rmse_mm"][part]) for one in metrics]
-                for part in ("train", "validation", "held_out")
-            },
-            run=list(runs),
-        )
-    )
+    def intervals(self, part: str) -> list[Interval]:
+        return [interval_of(metrics, part) for metrics in self.metrics.values()]
+
+    def differences(self, part: str) -> list[Difference]:
+        return list(differences(self.metrics, self.baseline, part).values())
+
+    def conclusion(self) -> str:
+        """Of the comparison with the baseline, on the error that ranks."""
+        if len(self.metrics) < 2:
+            return ""
+        verdicts = Counter(difference.verdict for difference in self.differences(self.by))
+        phrases = {
+            "better": "better",
+            "worse": "worse",
+            TIED: "cannot be told apart from it",
+            UNPAIRED: "cannot be compared, for want of errors at the same positions",
+        }
+        counts = [_counted(verdicts[verdict], phrase) for verdict, phrase in phrases.items() if verdicts[verdict]]
+        return f"Beside {self.baseline}, {'; '.join(counts)}."
+
+
+def rank(runs: Mapping[str, Summary], by: str, baseline: str | None = None) -> Ranking:
+    """The baseline is by default the best run."""
+    require_choice(by, "The error to rank by", SCORES)
     notes = []
-    if by == "inner" and table["inner"].isna().any():
-        by, notes = "validation", ["Some runs have no inner score, so all are ranked on validation."]
-    if len({tuple(sorted(run[2]["inputs_sha256"].values())) for run in runs.values()}) > 1:
-        notes.append("The runs were trained on different inputs, so their errors are not directly comparable.")
-    table = table.sort_values(by, kind="stable")
-    table.insert(0, "rank", 1 + np.arange(len(table)))
-    return Ranking(table.reset_index(drop=True), [metrics[row] for row in table.index], varied, by, notes)
+    if any(np.isnan(reported_rmse(run.metrics, by)) for run in runs.values()):
+        notes.append(f"Some runs have no {by.replace('_', '-')} error, so all are ranked on validation.")
+        by = "validation"
+    if len({tuple(sorted(run.provenance["inputs_sha256"].values())) for run in runs.values()}) > 1:
+        notes.append("The runs were trained on different inputs, and differ by those too.")
+    names = sorted(runs, key=lambda name: reported_rmse(runs[name].metrics, by))
+    baseline = names[0] if baseline is None else baseline
+    require_choice(baseline, "baseline", names)
+    metrics = {name: runs[name].metrics for name in names}
+    return Ranking(metrics, _varied([runs[name].settings for name in names]), by, baseline, notes)
 
 
 def score_of(metrics: dict[str, Any], by: str) -> float:
     """The RMSE that a sweeper minimises. Without inner folds it is that of the validation events."""
-    inner = metrics["inner_rmse_mm"] if by == "inner" else None
-    return median(metrics["rmse_mm"]["validation"]) if inner is None else inner
+    score = reported_rmse(metrics, by)
+    return reported_rmse(metrics, "validation") if np.isnan(score) else score
+
+
+def _varied(runs: list[dict[str, Any]]) -> pd.DataFrame:
+    """A setting that only follows from the kind of model, by being absent in the others, did not vary."""
+    rows = [{key.removesuffix(f".{OWN}"): _text(value) for key, value in flattened(run).items()} for run in runs]
+    settings = pd.DataFrame(rows).drop(columns="model", errors="ignore")  # an own model's name is its kind too
+    return settings.loc[:, settings.nunique() > 1].fillna("")
+
+
+def _counted(count: int, phrase: str) -> str:
+    verb = "" if phrase.startswith("cannot") else "is " if count == 1 else "are "
+    return f"{count} {'run' if count == 1 else 'runs'} {verb}{phrase}"
 
 
 def _text(value: Any) -> str:

@@ -25,7 +25,7 @@ class TrainSettings:
     target: "radius", or up to three of x, y and z. None is those of x, y and z that vary.
     split: "held_out", "leave_one_out", or a `Split`.
     seeds, first_seed: how many fits, each with its own validation events and starting weights.
-    trainer: for networks only; see `Trainer`.
+    trainer: for networks only: a preset such as "adamw", or a `Trainer`.
     refit: keep a model fitted to all positions, as leave_one_out always does.
     align_clocks: take each run's clock slips out first, and have the model do so in prediction.
     lines_kev: the source's lines, which set the energy scale. None is those given to `select`, or else Am-241's.
@@ -42,8 +42,8 @@ class TrainSettings:
     refit: bool = False
     align_clocks: bool = True
     lines_kev: tuple[float, ...] | None = None
-    # What a config made the user's objects from, under their settings' names.
-    recipes: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    # The user's objects that a config made, under their settings' names.
+    made: Mapping[str, Made] = field(default_factory=dict, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         require(1 <= self.seeds <= _MOST_SEEDS, f"seeds must be from 1 to {_MOST_SEEDS}, not {self.seeds}.")
@@ -68,23 +68,24 @@ class TrainSettings:
     def from_mapping(cls, values: Mapping[str, Any], *, trainer_if_any: bool = False) -> "TrainSettings":
         """With `trainer_if_any`, a model that is no network ignores the trainer's settings."""
         chosen = {"model": values.get("model"), **preset("trainer", values.get("trainer"))}
-        recipes = {name: value.recipe for name, value in chosen.items() if isinstance(value, Made)}
-        trainer = chosen | {name: chosen[name].value for name in recipes}
+        made = {name: value for name, value in chosen.items() if isinstance(value, Made)}
+        trainer = chosen | {name: one.value for name, one in made.items()}
         model = as_model(trainer.pop("model"))
         if trainer_if_any and not takes_trainer(model):
             trainer = {}
         groups = {"model": model, "split": preset("split", values.get("split")), "trainer": trainer}
-        return replace(build(cls, {**values, **groups}), recipes=recipes)
+        return replace(build(cls, {**values, **groups}), made=made)
 
     def to_mapping(self) -> dict[str, Any]:
         """In JSON's types. Of the user's own objects it has the names and arguments."""
         model = model_settings(self.model)
-        if recipe := self.recipes.get("model"):
+        recipes = {name: one.recipe for name, one in self.made.items()}
+        if recipe := recipes.get("model"):
             is_the_class = recipe[OWN] == model.get(OWN)
             model = model | recipe if is_the_class or OWN not in model else {"kind": recipe[OWN], **recipe}
         values = plain(self) | {"model": model}
         del values["trainer"]
         if takes_trainer(self.model):
             trainer = vars(self.trainer).items()
-            values["trainer"] = {name: self.recipes.get(name) or described(value) for name, value in trainer}
+            values["trainer"] = {name: recipes.get(name) or described(value) for name, value in trainer}
         return values

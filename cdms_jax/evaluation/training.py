@@ -10,7 +10,7 @@ from cdms_jax import runtime
 from cdms_jax.errors import listed, require
 from cdms_jax.evaluation import splits
 from cdms_jax.evaluation.dataset import Dataset
-from cdms_jax.evaluation.error_bars import Checks, inner_checks
+from cdms_jax.evaluation.error_bars import Checks, bias_by_position, inner_checks
 from cdms_jax.evaluation.plan import Plan, plan_for
 from cdms_jax.evaluation.scoring import Score, Scorer, Task
 from cdms_jax.evaluation.settings import TrainSettings
@@ -32,6 +32,7 @@ class Outcome(NamedTuple):
     folds: list[Hidden]
     rmse: dict[str, np.ndarray]  # for each of PARTS, one value a seed
     by_position: dict[str, tuple[np.ndarray, np.ndarray]]  # squared errors and counts, for PARTS and for "inner"
+    inner_bias: Float[np.ndarray, "position target"]
     estimate: Estimate  # of each event, by the fold that hid it or else by the only fold. Its spread is σ
     diverged: list[int]
     unseen: Unseen | None
@@ -71,6 +72,7 @@ def run_training(dataset: Dataset, settings: TrainSettings) -> Outcome:
         folds=plan.folds,
         rmse=_rmse(scored, validation, np.isin(plan.seeds, sound)),
         by_position=_by_position(dataset, scored, validation, [checks[hidden] for hidden in plan.folds]),
+        inner_bias=bias_by_position(dataset, [checks[hidden] for hidden in plan.folds]),
         estimate=_estimate(scored, checks, every_fold=len(plan.folds) > 1),
         diverged=[seed for seed in plan.seeds if seed not in sound],
         unseen=unseen_events(dataset, plan, checks, scorer, sound[0]),

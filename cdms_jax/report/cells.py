@@ -5,8 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cdms_jax.evaluation.metrics import median
+from cdms_jax.evaluation.intervals import LEVEL, Interval, interval_of
+from cdms_jax.evaluation.ranking import Ranking
 from cdms_jax.evaluation.training import PART_NAMES
+
+ERROR_NAMES = {"inner": "inner", **PART_NAMES}
+_FEWEST_DECIMALS = 2
+_MOST_DECIMALS = 5
 
 
 def as_text(table: pd.DataFrame) -> tuple[list[str], list[list[str]], list[bool]]:
@@ -23,13 +28,43 @@ def as_text(table: pd.DataFrame) -> tuple[list[str], list[list[str]], list[bool]
     return [str(name) for name in table], rows, [pd.api.types.is_numeric_dtype(kind) for kind in table.dtypes]
 
 
+def interval_text(interval: Interval, *, signed: bool = False, unit: str = "") -> str:
+    """With no more digits than the interval's width deserves."""
+    if np.isnan(interval.value):
+        return ""
+    width = np.nan_to_num(interval.high - interval.low)
+    decimals = int(np.clip(np.ceil(-np.log10(width)), _FEWEST_DECIMALS, _MOST_DECIMALS)) if width else _FEWEST_DECIMALS
+    style = f"{'+' * signed}.{decimals}f"
+    value, low, high = (format(number, style if abs(number) < 1e4 else ".2g") for number in interval)
+    return value + unit + (f" ({low} to {high})" if np.isfinite(interval.low) else "")
+
+
 def rmse_table(metrics: dict[str, Any]) -> pd.DataFrame:
+    names = {**PART_NAMES, "inner": "training positions, left out in turn (inner)"}
     rows = []
-    for part, values in metrics["rmse_mm"].items():
-        if finite := [value for value in values if value is not None]:
-            rows.append(
-                (PART_NAMES[part], median(values), *((min(finite), max(finite)) if len(finite) > 1 else (np.nan,) * 2))
-            )
-    if metrics["inner_rmse_mm"] is not None:
-        rows.append(("training positions, left out in turn", metrics["inner_rmse_mm"], np.nan, np.nan))
-    return pd.DataFrame(rows, columns=["events", "RMSE (mm)", "best seed", "worst seed"]).dropna(axis=1, how="all")
+    for part in ("inner", "held_out", "validation", "train"):
+        if text := interval_text(interval_of(metrics, part)):
+            seeds = [value for value in metrics["rmse_mm"].get(part, []) if value is not None]
+            rows.append((names[part], text, f"{min(seeds):.2f} to {max(seeds):.2f}" if len(seeds) > 1 else ""))
+    table = pd.DataFrame(rows, columns=["events", f"RMSE in mm ({LEVEL:.0%} interval)", "best to worst seed"])
+    return table.loc[:, (table != "").any()]
+
+
+def ranking_table(ranking: Ranking, part: str, others: tuple[str, ...] = ()) -> pd.DataFrame:
+    """The runs' errors of one kind beside the baseline's, then any `others`."""
+
+    def errors(part: str) -> dict[str, list[str]]:
+        return {ERROR_NAMES[part]: [interval_text(interval) for interval in ranking.intervals(part)]}
+
+    differences = ranking.differences(part)
+    columns = {
+        "rank": 1 + np.arange(len(differences)),
+        **ranking.settings.to_dict("list"),
+        **errors(part),
+        "difference": [interval_text(one.interval, signed=True) for one in differences],
+        "verdict": [one.verdict for one in differences],
+    }
+    for other in others:
+        columns |= errors(other)
+    table = pd.DataFrame(columns | {"run": list(ranking.metrics)})
+    return table.loc[:, (table != "").any()]

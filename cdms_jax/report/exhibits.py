@@ -24,7 +24,7 @@ def add_exhibits(page: Page, exhibits: list[Exhibit]) -> None:
 
 
 def _add_curves(page: Page, curves: Curves) -> None:
-    with page.figure(curves.name, curves.caption, size=(6, 3.4)) as (axis,):
+    with page.figure(curves.name, curves.caption, size=(6, 3.4), fixed=True) as (axis,):
         for label, values in curves.lines.items():
             plots.band(axis, curves.x, values, label=literal(label))
         axis.set(xlabel=literal(curves.x_label), ylabel=literal(curves.y_label))

@@ -42,9 +42,13 @@ def residuals_by_position(axis: Any, positions: list[dict[str, Any]], name: str)
                 np.ravel(table.loc[rows, key].tolist()).astype(float) for key in ("position_mm", "bias_mm", "spread_mm")
             )
             axis.errorbar(where, bias, spread, fmt=marker, ms=4, capsize=2, color=colour, label=label)
+    if inner := [one for one in positions if not one["held_out"] and one.get("inner_rmse_mm") is not None]:
+        where, bias = (np.array([one[key][0] for one in inner]) for key in ("position_mm", "inner_bias_mm"))
+        axis.plot(where, bias, "o", ms=5, mfc="none", color=COLOURS[6], label="when left out")
     axis.axhline(0, color="black", lw=0.8)
     axis.set(xlabel=f"true {name} (mm)", ylabel="predicted − true (mm)")
-    axis.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, columnspacing=0.8, handletextpad=0.1)
+    columns = 3 if len(axis.containers) + bool(inner) <= 3 else 2
+    axis.legend(loc="lower center", bbox_to_anchor=(0.5, 0.98), ncols=columns, columnspacing=0.8, handletextpad=0.1)
 
 
 def band(axis: Any, x: np.ndarray, values: np.ndarray, **style: Any) -> None:

@@ -52,6 +52,14 @@ class Run:
             f"{self.settings['seeds']} seeds)"
         )
 
+    def _repr_html_(self) -> str:
+        """What a notebook shows."""
+        from cdms_jax.report.run import add_against_truth, summary_page
+
+        page = summary_page(self, pdfs=False)
+        add_against_truth(page, self)
+        return page.html(whole=False)
+
     @property
     def predictions(self) -> pd.DataFrame:
         """The training table's rows, each predicted by a fit that did not see it if `split` is held_out."""

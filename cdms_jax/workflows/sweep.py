@@ -72,12 +72,16 @@ def ranking_of(parent: Path, folders: Iterable[Path], by: str) -> Ranking:
 
 
 def write_comparison(parent: Path, page: Path, by: str, *, overwrite: bool) -> Ranking:
-    from cdms_jax.report.sweep import sweep_page
-
     folders = runs_under(parent)
     check_free(page, overwrite=overwrite, inputs=(path for folder in folders for path in folder.rglob("*")))
-    require(page.suffix.lower() in (".html", ".htm"), f"{page}: must end in .html.")
     ranking = ranking_of(parent, folders, by)
-    with staged(page, overwrite=overwrite) as draft:
-        sweep_page(ranking, f"Runs under {parent}").write(draft)
+    write_page(ranking, f"Runs under {parent}", page, overwrite=overwrite)
     return ranking
+
+
+def write_page(ranking: Ranking, title: str, page: Path, *, overwrite: bool) -> None:
+    from cdms_jax.report.sweep import sweep_page
+
+    require(page.suffix.lower() in (".html", ".htm"), f"{page}: must end in .html.")
+    with staged(page, overwrite=overwrite) as draft:
+        sweep_page(ranking, title).write(draft)

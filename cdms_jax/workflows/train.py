@@ -1,6 +1,7 @@
 """`train`: fit and evaluate a model on a table."""
 
 import hashlib
+import inspect
 import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -12,6 +13,7 @@ import pandas as pd
 from cdms_jax.errors import blame, listed, require
 from cdms_jax.evaluation import splits
 from cdms_jax.evaluation.dataset import Dataset, prepare
+from cdms_jax.evaluation.intervals import with_intervals
 from cdms_jax.evaluation.metrics import metrics_of
 from cdms_jax.evaluation.settings import TrainSettings
 from cdms_jax.evaluation.training import run_training
@@ -24,9 +26,13 @@ from cdms_jax.io.labels import LabelsInput
 from cdms_jax.io.paths import PathLike, as_path, as_paths, checksum
 from cdms_jax.io.published import SHA256
 from cdms_jax.io.tables.read import TableSettings, tidy_frame
+from cdms_jax.models import takes_trainer
+from cdms_jax.models.networks.settings import Trainer
+from cdms_jax.models.own.loading import probe_of
 from cdms_jax.selection.clock_log import ClockLog
 from cdms_jax.selection.clocks import Alignment
 from cdms_jax.selection.stored import StoredSelection
+from cdms_jax.settings import flattened, preset, written_defaults
 from cdms_jax.table.channels import require_channels, without_channels
 from cdms_jax.table.files import published_scan, read_files
 from cdms_jax.table.labelling import labelled
@@ -52,15 +58,27 @@ class Scan(NamedTuple):
         return set(self.checksums.values()) == set(SHA256.values())
 
 
-def train(table: TableInput = None, *, labels: LabelsInput | None = None, **settings: Any) -> Run:
+def train(
+    table: TableInput = None, settings: TrainSettings | None = None, *, labels: LabelsInput | None = None, **chosen: Any
+) -> Run:
     """Fit and evaluate a model on a table or its files; with neither, on the published scan.
 
-    `labels` gives positions by file or series.
-    The settings are those of `cdms train`. A group is a preset's name or a mapping, as in
-    `model="dnn2"`, `model={"name": "lasso", "alpha": 1e-3}` or `split={"positions_mm": [-9.988]}`.
+    `labels` gives positions by file or series. Settings are keywords, on top of any `settings` object.
     """
-    chosen = TrainSettings.from_mapping(settings)
-    return train_on(open_scan(table, labels=labels), chosen)
+    values = preset("settings", settings) if settings else {}
+    if "model" in chosen and not takes_trainer(chosen["model"]):
+        values.pop("trainer", None)
+    checked = TrainSettings.from_mapping(values | chosen)
+    return train_on(open_scan(table, labels=labels), checked)
+
+
+train.__doc__ = "\n\n".join(
+    [
+        *(inspect.getdoc(one) or "" for one in (train, TrainSettings, Trainer)),
+        "The defaults:",
+        "\n".join(f"{name}={value!r}" for name, value in flattened(written_defaults(TrainSettings)).items()),
+    ]
+)
 
 
 def train_on(scan: Scan, settings: TrainSettings, journal: Journal | None = None) -> Run:
@@ -79,11 +97,12 @@ def train_on(scan: Scan, settings: TrainSettings, journal: Journal | None = None
     if alignment:
         seen = splits.at(dataset, outcome.seen)
         predictor = replace(predictor, slips=fit_policy(alignment, dataset, seen, predictor.estimate))
-    metrics = metrics_of(dataset, outcome, simulated=record.simulated)
+    metrics = with_intervals(metrics_of(dataset, outcome, simulated=record.simulated))
+    history = outcome.fit.history | probe_of(settings.model, outcome.fit.params, dataset.x)
     predictions = predictions_of(table, dataset, outcome)
     trials = trials_of(table, dataset, outcome, predictor)
     stored = settings.to_mapping() | ({} if scan.reading == TableSettings() else {"table": vars(scan.reading)})
-    return Run(predictor, outcome.fit.history, stored, metrics, provenance(scan.checksums), predictions, trials, clocks)
+    return Run(predictor, history, stored, metrics, provenance(scan.checksums), predictions, trials, clocks)
 
 
 def _aligned_in_place(dataset: Dataset, alignment: Alignment) -> ClockLog:
@@ -102,7 +121,8 @@ def _for_any_event(record: Record) -> Record:
 
 def job_of(scan: Scan, settings: TrainSettings) -> list[Any]:
     """All that a training's result depends on."""
-    return [settings.to_mapping(), vars(scan.reading), list(scan.checksums.values())]
+    own_code = [made.code for made in settings.made.values()]
+    return [settings.to_mapping(), own_code, vars(scan.reading), list(scan.checksums.values())]
 
 
 def open_scan(table: TableInput, reading: TableSettings | None = None, labels: LabelsInput | None = None) -> Scan:

@@ -32,10 +32,10 @@ def test_a_sweep_ranks_its_jobs_without_the_held_out_positions(cli, saved):
     printed = cli(*words).out
     metrics = {path.name: json.loads((path / "metrics.json").read_text()) for path in finished(words[-1])}
     assert len(metrics) == 3
-    assert [line.split()[-1] for line in printed.splitlines()[-5:-2]] == sorted(
+    assert [line.split()[-1] for line in printed.splitlines()[-6:-3]] == sorted(
         metrics, key=lambda name: metrics[name]["inner_rmse_mm"]
     )
-    ranked = cli("report", words[-1], "--rank-by", "validation").out.splitlines()[-4:-1]
+    ranked = cli("report", words[-1], "--rank-by", "validation").out.splitlines()[-5:-2]
     assert [line.split()[-1] for line in ranked] == sorted(
         metrics, key=lambda name: metrics[name]["rmse_mm"]["validation"]
     )

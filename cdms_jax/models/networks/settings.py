@@ -13,7 +13,7 @@ LOSSES = ("rmse", "mse", "huber", "gaussian")
 
 @dataclass(frozen=True)
 class Trainer:
-    """Whatever the loss, each seed keeps the epoch with the lowest RMSE on its validation events.
+    """The settings under `trainer`. Whatever the loss, each seed keeps its epoch of lowest validation RMSE.
 
     learning_rate: a number, or an Optax schedule of the step.
     patience: stop after so many epochs with no better validation error.

@@ -1,6 +1,7 @@
 """Any scikit-learn regressor as a `Model`. It runs on the host, and is never pickled."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,6 +14,8 @@ from cdms_jax import progress, runtime
 from cdms_jax.models.base import Estimate, Fit, Model, Params
 from cdms_jax.models.data import TrainingData
 from cdms_jax.models.exhibits import Bars, Exhibit
+
+_MOST_OTHERS_KEPT = 32
 
 
 class _Fitted(NamedTuple):
@@ -28,13 +31,15 @@ class _Fitted(NamedTuple):
 
 
 class _Remembered(NamedTuple):
-    """A fold's answers for the table's own events, which take far less room than a forest does."""
+    """A fit's answers for the table's own events, which take far less room than a forest does."""
 
     rows: dict[bytes, int]
-    positions: np.ndarray  # with a last row of NaN, for any other event
+    positions: np.ndarray
+    refit: Callable[[], _Fitted]  # for any other event
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        return self.positions[[self.rows.get(event.tobytes(), -1) for event in x]]
+        rows = [self.rows.get(event.tobytes(), -1) for event in x]
+        return self.positions[rows] if min(rows) >= 0 else self.refit()(x)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,19 +51,28 @@ class Regressor(Model):
 
     def fit(self, data: TrainingData) -> Fit:
         hidden = data.hidden.sum(axis=1)
+        # A run keeps the fits that saw the most positions, and tries the next ones on altered events.
+        is_kept = hidden == hidden.min()
+        is_kept[np.lexsort((hidden, data.seeds != data.seeds[0]))[:_MOST_OTHERS_KEPT]] = True
         rows = {event.tobytes(): row for row, event in enumerate(data.x.astype(float))}
         mean = np.asarray(data.moments.mean)
         scale = np.asarray(data.moments.scale)
 
-        def fit_split(split: int) -> tuple[_Fitted | _Remembered, np.ndarray | None]:
+        def fitted_to(split: int) -> _Fitted:
             events = data.train_events(split)
             inputs = (data.x[events] - mean[split]) / scale[split]
             estimators = [self._fitted(inputs, y, int(data.seeds[split])) for y in data.y[events].T]
-            fitted = _Fitted(estimators, mean[split], scale[split])
-            positions = np.vstack([fitted(data.x), np.full(data.y.shape[1], np.nan)])
+            return _Fitted(estimators, mean[split], scale[split])
+
+        refit = functools.lru_cache(runtime.cores())(fitted_to)
+
+        def fit_split(split: int) -> tuple[_Fitted | _Remembered, np.ndarray | None]:
+            fitted = fitted_to(split)
+            # An estimator that cannot predict fails here, and not inside a compiled program.
+            positions = fitted(data.x[:1] if is_kept[split] else data.x)
+            kept = fitted if is_kept[split] else _Remembered(rows, positions, functools.partial(refit, split))
             advance(1)
-            is_kept = hidden[split] == hidden.min()  # a run keeps the fits that saw the most
-            return fitted if is_kept else _Remembered(rows, positions), _importances(estimators[0])
+            return kept, getattr(fitted.estimators[0], "feature_importances_", None)
 
         with progress.task("Fitting", len(hidden)) as advance:
             fits, importances = zip(*runtime.in_threads(fit_split, range(len(hidden))), strict=True)
@@ -97,7 +111,3 @@ class Regressor(Model):
         x = np.ascontiguousarray(bits).view(dtype).reshape(len(bits), -1)
         positions = np.ascontiguousarray(self.fits[int(number)](x.astype(float)), dtype)
         return positions.view(np.uint32).reshape(*positions.shape, *bits.shape[2:])
-
-
-def _importances(estimator: Any) -> np.ndarray | None:
-    return getattr(estimator, "feature_importances_", None)

@@ -1,0 +1,34 @@
+"""Whether one run is better than another, from their errors at the same positions."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cdms_jax.evaluation.intervals import LEVEL, Interval, PositionErrors, difference_interval
+
+BASELINE = "baseline"
+TIED = "cannot be told apart"
+UNPAIRED = "not comparable"
+
+
+class Difference(NamedTuple):
+    interval: Interval  # the run's RMSE less the baseline's, in mm
+    verdict: str
+
+
+def differences(runs: Mapping[str, dict[str, Any]], baseline: str, part: str) -> dict[str, Difference]:
+    """`runs` holds metrics. The intervals hold all at once, or the luckiest of many runs would seem to beat some."""
+    errors = {name: PositionErrors.of(metrics, part) for name, metrics in runs.items()}
+    level = 1 - (1 - LEVEL) / max(len(runs) - 1, 1)
+    return {
+        name: Difference(Interval(np.nan), BASELINE) if name == baseline else _difference(own, errors[baseline], level)
+        for name, own in errors.items()
+    }
+
+
+def _difference(errors: PositionErrors | None, baseline: PositionErrors | None, level: float) -> Difference:
+    if not (errors and baseline and errors.pairs_with(baseline)):
+        return Difference(Interval(np.nan), UNPAIRED)
+    interval = difference_interval(errors, baseline, level)
+    return Difference(interval, "worse" if interval.low > 0 else "better" if interval.high < 0 else TIED)

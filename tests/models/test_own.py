@@ -1,0 +1,164 @@
+"""Users' own Flax modules, `Model` subclasses and scikit-learn regressors, through the Python API."""
+
+from dataclasses import dataclass
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import cdms_jax as cdms
+from tests import samples
+
+TABLE = samples.linear_table()
+FEATURES = samples.own_features(TABLE)
+
+
+class Net(nn.Module):
+    widths: list
+    leak: float = 0.1
+
+    @nn.compact
+    def __call__(self, x, train):
+        x = nn.Conv(2, (3,))(x[..., None]).reshape(len(x), -1)
+        for width in self.widths:
+            x = nn.leaky_relu(nn.BatchNorm(not train, momentum=0.9)(nn.Dense(width)(x)), self.leak)
+            x = nn.Dropout(0.1, deterministic=not train)(x)
+        return nn.Dense(1, name="last")(x)
+
+
+class Constant(nn.Module):
+    columns: int = 1
+
+    @nn.compact
+    def __call__(self, x, train):
+        return jnp.full((len(x), self.columns), self.param("level", nn.initializers.zeros, ()))
+
+
+@dataclass(frozen=True)
+class Line(cdms.Model):
+    column: int = 0
+
+    def fit(self, data):
+        events = [data.train_events(split) for split in range(len(data.seeds))]
+        return cdms.Fit({"line": np.array([np.polyfit(data.x[some, self.column], data.y[some], 1) for some in events])})
+
+    def predict(self, params, x):
+        return cdms.Estimate(x[:, self.column, None] * params["line"][:1] + params["line"][1:])
+
+    def describe(self, fit, names, targets):
+        return [
+            f"A line in <{names[self.column]}>.",
+            cdms.Listing("Its slopes.", {"slope": fit.params["line"][:, 0, 0]}),
+        ]
+
+
+@pytest.fixture(scope="module")
+def net_run(tmp_path_factory):
+    def labels(params):
+        return {name: "last" if name == "last" else "hidden" for name in params}
+
+    rules = {"hidden": optax.adamw(optax.cosine_decay_schedule(0.03, 400)), "last": optax.sgd(0.02, momentum=0.9)}
+    optimizer = optax.chain(optax.add_noise(1e-6, 0.5, 0), optax.multi_transform(rules, labels))
+    trainer = cdms.Trainer(epochs=100, optimizer=optimizer, loss=lambda predicted, true: abs(predicted - true).mean())
+    run = cdms.train(
+        TABLE, model=Net([16]), features=FEATURES, seeds=2, trainer=trainer, split=cdms.Split(inner_folds=2)
+    )
+    return run, run.save(tmp_path_factory.mktemp("own") / "net")
+
+
+def test_a_module_of_stock_layers_learns_with_a_layerwise_optimizer(net_run):
+    run, folder = net_run
+    first, second = run.metrics["rmse_mm"]["held_out"]
+    assert first != second
+    assert max(first, second) < 2
+    assert run.predictor.params["variables"]["batch_stats"]["BatchNorm_0"]["mean"].any()
+    assert "Learning curves" in (folder / "report.html").read_text()
+
+
+@pytest.mark.parametrize("model", [Net([16]), Net], ids=["object", "class"])
+def test_a_run_predicts_once_its_model_is_named_again(net_run, model):
+    run, folder = net_run
+    assert cdms.load(folder, model=model).predict(TABLE)["y_pred"].equals(run.predict(TABLE)["y_pred"])
+
+
+def test_a_run_names_no_code_and_opens_without_its_model(net_run):
+    run, folder = net_run
+    assert not any(__name__.encode() in path.read_bytes() for path in folder.rglob("*") if path.is_file())
+    opened = cdms.load(folder)
+    assert opened.metrics == run.metrics
+    with pytest.raises(cdms.CdmsError, match="your own model Net"):
+        opened.predict(TABLE)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [(Net([16], leak=0.2), "gives other positions"), (Net([8]), "cannot use its weights"), (Line(), "cannot use")],
+)
+def test_another_model_than_the_trained_one_is_refused(net_run, model, message):
+    with pytest.raises(cdms.CdmsError, match=rf"trained with Net\(widths=\[16\], leak=0.1\).*{message}"):
+        cdms.load(net_run[1], model=model)
+
+
+def test_an_own_loss_and_schedule_decide_the_fit():
+    """A constant goes to the quantile that the loss asks for, and stays where the rate has fallen to zero."""
+
+    def upper_quartile(predicted, true):
+        return jnp.maximum(0.75 * (true - predicted), 0.25 * (predicted - true)).mean()
+
+    rate = optax.piecewise_constant_schedule(0.1, {2: 0.0})
+    trainer = {"epochs": 3, "loss": upper_quartile, "optimizer": optax.sgd, "learning_rate": rate}
+    shifted = TABLE.assign(y=TABLE["y"] + 100)
+    run = cdms.train(shifted, model=Constant(), features=FEATURES, trainer=trainer, split={"inner_folds": 0})
+    assert run.predictor.params["variables"]["params"]["level"] == pytest.approx([2 * 0.1 * 0.75])
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (Constant(3), r"must return an array \(event, target\)"),
+        (nn.Dense(1), r"__call__\(self, x, train\)"),
+        (Constant, "Give an object"),
+        (3.5, "not float"),
+    ],
+)
+def test_what_is_no_model_is_refused(model, message):
+    with pytest.raises(cdms.CdmsError, match=message):
+        cdms.train(TABLE, model=model, features=FEATURES)
+
+
+def test_a_subclass_of_model_is_evaluated_described_saved_and_loaded(tmp_path):
+    run = cdms.train(TABLE, model=Line(2), features=FEATURES, seeds=2)
+    ols = cdms.train(TABLE, model=cdms.models.Ols(), features=["f2"], seeds=2)
+    assert run.metrics["inner_rmse_mm"] == pytest.approx(ols.metrics["inner_rmse_mm"])
+    assert "A line in &lt;f2&gt;." in (run.save(tmp_path / "run") / "report.html").read_text()
+    np.testing.assert_allclose(
+        cdms.load(tmp_path / "run", model=Line).predict(TABLE)["y_pred"], ols.predictions["y_pred"]
+    )
+
+
+def test_a_regressor_gets_the_splits_and_error_bars_of_ours_and_is_never_pickled(tmp_path):
+    linear = pytest.importorskip("sklearn.linear_model")
+    table = TABLE.assign(x=TABLE["y"] ** 2 / 50)
+    theirs, ours = (
+        cdms.train(table, model=model, features=FEATURES, seeds=2, split="leave_one_out")
+        for model in (linear.Ridge(alpha=3), cdms.models.Ridge(alpha=3))
+    )
+    columns = ["x_pred", "y_pred", "y_sigma"]
+    np.testing.assert_allclose(theirs.predictions[columns], ours.predictions[columns], rtol=1e-6, atol=1e-8)
+    new = table.assign(f0=table["f0"].where(table.index > 0) + 0.01)
+    np.testing.assert_allclose(theirs.predict(new)[columns], ours.predict(new)[columns], rtol=1e-6, atol=1e-8)
+    opened = cdms.load(theirs.save(tmp_path / "run"))
+    assert (opened.metrics, opened.settings["model"]["alpha"]) == (theirs.metrics, 3)
+    with pytest.raises(cdms.CdmsError, match="only the evaluation is saved"):
+        opened.predict(table)
+    with pytest.raises(cdms.CdmsError, match="holds the evaluation of Ridge"):
+        cdms.load(tmp_path / "run", model=linear.Ridge(alpha=3))
+
+
+def test_a_random_regressor_repeats_with_its_seed():
+    trees = pytest.importorskip("sklearn.tree")
+    first, second = (cdms.train(TABLE, model=trees.ExtraTreeRegressor(), features=FEATURES) for _ in range(2))
+    assert first.metrics == second.metrics
+    assert first.exhibits()[-1].heights.sum() == pytest.approx(1)
