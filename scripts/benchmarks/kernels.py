@@ -1,12 +1,11 @@
 """Each kind of work beside its peer, on the same input, after checking that both give the same answers."""
 
 import dataclasses
+import functools
 import itertools
+from typing import NamedTuple
 
-import h5py
-import jax
 import numpy as np
-import pandas as pd
 
 import cdms_jax as cdms
 from cdms_jax import runtime
@@ -17,68 +16,80 @@ from cdms_jax.models.linear.lasso import Lasso
 from cdms_jax.models.linear.pruned import Pruned
 from cdms_jax.models.linear.ridge import Ridge
 from scripts.benchmarks import peers
+from scripts.benchmarks.inputs import example_traces
+from scripts.benchmarks.own_model import Dnn2
 from scripts.benchmarks.timing import first_and_best, on_every_core
 
-EVENTS, PEER_EVENTS, SEEDS, EPOCHS, PEER_EPOCHS = 100_000, 1000, 50, 500, 40
-RIDGE, LASSO = np.logspace(-3, 3, 20), np.logspace(-6, -1, 20)
+EVENTS = 100_000
+PEER_EVENTS = 1000
+PEER_TEMPLATES = 4  # a channel, which makes 20 amplitudes
+SEEDS = 50
+EPOCHS = (50, 250)  # a network's rate is that of the epochs between these
+PEER_EPOCHS = 40
+RIDGE = np.logspace(-3, 3, 20)
+LASSO = np.logspace(-6, -1, 20)
 
 
-def example_traces(folder, events, name="example", **settings):
-    """A simulated scan's traces, repeated up to this many events."""
-    path = folder / f"{name}.h5"
-    if not path.exists():
-        cdms.simulate(path, **{"events_per_position": 80, "seed": 11} | settings)
-    with h5py.File(path) as file:
-        distinct = np.random.default_rng(0).permutation(file["traces"][:])
-    return distinct[np.arange(events) % len(distinct)]
+class Row(NamedTuple):
+    work: str
+    unit: str
+    ours: float
+    peer: str
+    theirs: float
+    must: float
+    goal: float | None
+    compile_s: float
 
-
-def row(work, peer, ours, theirs, unit, first_s, best_s, must, goal, flops, read_bytes):
-    """`ours` and `theirs` are rates in `unit`; `flops` and `read_bytes` are the least that the work needs."""
-    return {
-        "work": work,
-        "ours": f"{ours:,.0f} {unit}",
-        "peer": f"{theirs:,.{0 if theirs > 30 else 1}f} ({peer})",
-        "ratio": ours / theirs,
-        "must reach": must,
-        "goal": goal,
-        "compile (s)": max(first_s - best_s, 0.0),
-        "flops": flops / best_s,
-        "bytes": read_bytes / best_s,
-        "rate": ours,
-    }
+    def shown(self):
+        return {
+            "work": self.work,
+            "ours": f"{self.ours:,.0f} {self.unit}",
+            "peer": f"{self.theirs:,.{0 if self.theirs > 30 else 1}f} ({self.peer})",
+            "ratio": self.ours / self.theirs,
+            "must reach": self.must,
+            "goal": self.goal or "",
+            "met": "yes" if self.ours / self.theirs >= self.must else "NO",
+            "compile (s)": max(self.compile_s, 0.0),
+        }
 
 
 def extraction(folder):
-    traces, cores = example_traces(folder, EVENTS), runtime.cores()
-    channel_samples = traces.size
-    for amplitudes, work, peer, must, flops in (
-        (False, "Baseline, filter, 16 crossings, flags", "SciPy + dspeed", 5, 20 * channel_samples),
-        (True, "The same with the optimal filter", "+ QETpy", 10, (20 + 5 * 12 + 6) * channel_samples),
-    ):
-        table, first, best = first_and_best(lambda amplitudes=amplitudes: cdms.extract(traces, amplitudes=amplitudes))
-        calibration = cdms.calibration_of(table) if amplitudes else None
-        shares = [(traces[:PEER_EVENTS], calibration and (calibration.template, calibration.noise_psd))] * cores
-        ((times, fits), *_), seconds = on_every_core(peers.in_batches, shares)
-        ours = table[[f"P{channel}{crossing}" for channel in "ABCDF" for crossing in CROSSINGS]][
-            :PEER_EVENTS
-        ].to_numpy()
-        # A peak that is flat to float32's precision may move by one sample.
-        assert np.abs(ours.reshape(times.shape) - times)[..., np.array(CROSSINGS) != "r100"].max() < 0.02e-6
-        assert not amplitudes or np.allclose(table.filter(like="amp")[:PEER_EVENTS], fits[..., 0], rtol=1e-4)
-        yield row(
-            work,
-            peer,
-            EVENTS / best,
-            cores * PEER_EVENTS / seconds,
-            "events/s",
-            first,
-            best,
-            must,
-            2 * must,
-            flops,
-            traces.nbytes,
-        )
+    traces = example_traces(folder, EVENTS)
+    cases = (
+        ("Baseline, filter, 16 crossings, flags", {"amplitudes": False}, "SciPy + dspeed", 10, 20),
+        ("The same with the one-template filter", {"pulses": {"templates": 0}}, "+ QETpy", 13, 25),
+        ("All that `extract` does by default", {}, "+ QETpy's OFnxm", 25, 50),
+    )
+    for work, settings, peer, must, goal in cases:
+        table, first, best = first_and_best(functools.partial(cdms.extract, traces, **settings), repeats=2)
+        yield Row(work, "events/s", EVENTS / best, peer, _peer_rate(traces, table), must, goal, first - best)
+
+
+def precision_of_the_peer(folder):
+    """A sentence on what float64 costs the crossings' peer."""
+    traces = example_traces(folder, PEER_EVENTS)
+    table = cdms.extract(traces, amplitudes=False)
+    single, double = (_peer_rate(traces, table, dtype) for dtype in (np.float32, np.float64))
+    return f"Timed once more, the crossings' peer does {single:,.0f} events/s in float32 and {double:,.0f} in float64."
+
+
+def _peer_rate(traces, table, dtype=np.float32):
+    """Events a second, for what this table holds."""
+    fits = []
+    if "PAamp" in table:
+        calibration = cdms.calibration_of(table)
+        fits.append((calibration.template, calibration.noise_psd))
+        if calibration.basis:
+            templates, csd = peers.multi_template_inputs(calibration.basis)
+            fits.append((templates[:, :PEER_TEMPLATES], csd))
+    shares = [(traces[:PEER_EVENTS], dtype, *fits)] * runtime.cores()
+    ((times, amplitudes), *_), seconds = on_every_core(peers.in_batches, shares)
+    ours = table[:PEER_EVENTS]
+    crossings = ours[[f"P{channel}{crossing}" for channel in "ABCDF" for crossing in CROSSINGS]].to_numpy()
+    # A peak that is flat to float32's precision may move by one sample.
+    assert np.abs(crossings.reshape(times.shape) - times)[..., np.array(CROSSINGS) != "r100"].max() < 0.02e-6
+    assert not fits or np.allclose(ours.filter(regex="amp$"), amplitudes[..., 0], rtol=1e-4)
+    return len(shares) * PEER_EVENTS / seconds
 
 
 def _splits(scan, features):
@@ -87,95 +98,59 @@ def _splits(scan, features):
     return splits.training_data(dataset, jobs, splits.Split())
 
 
-def networks(scan):
-    data, cores = _splits(scan, "reduced"), runtime.cores()
-    for depth, must in ((2, 25), (5, 15)):
-        options = {"model": f"dnn{depth}", "features": "reduced", "seeds": SEEDS, "split": {"inner_folds": 0}}
-        run, first, best = first_and_best(lambda options=options: cdms.train(scan, **options), repeats=1)
+def networks(folder):
+    scan = cdms.published_scan()
+    data = _splits(scan, "reduced")
+
+    @functools.cache
+    def peer(depth):
         shares = [
             (data.x, data.y, data.train_events(seed), data.validation_events(seed), depth, PEER_EPOCHS, seed)
-            for seed in range(cores)
+            for seed in range(runtime.cores())
         ]
         errors, seconds = on_every_core(peers.torch_network, shares)
+        return errors, len(shares) * PEER_EPOCHS / seconds
+
+    for work, model, depth, must, goal in (
+        ("DNN-2, 50 seeds", "dnn2", 2, 45, 100),
+        ("DNN-5, 50 seeds", "dnn5", 5, 20, 40),
+        ("A user's own Flax module of DNN-2's shape", Dnn2(), 2, 15, 30),
+    ):
+        settings = {"model": model, "features": "reduced", "seeds": SEEDS, "align_clocks": False}
+        short, long = (functools.partial(cdms.train, scan, **settings, trainer={"epochs": count}) for count in EPOCHS)
+        _, first, short_s = first_and_best(short, repeats=2)
+        run, *long_s = first_and_best(long, repeats=1)
+        errors, theirs = peer(depth)
         ours = run.history["validation"][:, :PEER_EPOCHS].min(axis=1)
         assert abs(np.mean(errors) - ours.mean()) < 3 * ours.std(), (errors, ours)
-        weights = 19 * 32 + (depth - 2) * 32 * 32 + 32
-        flops = SEEDS * EPOCHS * weights * (6 * data.train_counts[0] + 2 * data.validation_counts[0])
-        rates = SEEDS * EPOCHS / best, cores * PEER_EPOCHS / seconds
-        yield row(
-            f"DNN-{depth}, 50 seeds",
-            "PyTorch",
-            *rates,
-            "seed-epochs/s",
-            first,
-            best,
-            must,
-            2 * must,
-            flops,
-            SEEDS * EPOCHS * 5636 * 80,
-        )
+        rate = SEEDS * np.ptp(EPOCHS) / (min(long_s) - short_s)
+        yield Row(work, "seed-epochs/s", rate, "PyTorch", theirs, must, goal, first - short_s)
 
 
-def regressions(scan):
-    data, cores = _splits(scan, "timing"), runtime.cores()
-    flops = 2 * 2 * 81**2 * (5636 + SEEDS * 1127)  # the Gram matrices, in float64, which costs double
+def regressions(folder):
+    data = _splits(cdms.published_scan(), "timing")
+    events = np.array([data.train_events(split) for split in range(SEEDS)])
+    cores = runtime.cores()
 
     def paths():
         moments = dataclasses.replace(data).moments
         return np.hstack([Ridge().path(moments, [0, *RIDGE]).weights, Lasso().path(moments, LASSO).weights])[..., 0]
 
     weights, first, best = first_and_best(paths, repeats=7)
-    shares = [
-        (peers.linear_paths, data.x, data.y[:, 0], masks, RIDGE, LASSO)
-        for masks in np.array_split([data.train_events(split) for split in range(SEEDS)], cores)
-    ]
+    shares = [(peers.linear_paths, data.x, data.y[:, 0], some, RIDGE, LASSO) for some in np.array_split(events, cores)]
     theirs, seconds = on_every_core(peers.over_splits, shares)
     assert np.allclose(weights, np.concatenate(theirs), atol=1e-4)
     work = "OLS, 20 Ridge and 20 Lasso strengths, 50 splits"
-    yield row(
-        work, "scikit-learn", SEEDS / best, SEEDS / seconds, "splits/s", first, best, 3, 10, flops, SEEDS * 1127 * 640
-    )
+    yield Row(work, "splits/s", SEEDS / best, "scikit-learn", SEEDS / seconds, 6, 10, first - best)
 
     kept, first, best = first_and_best(lambda: Pruned().prune(dataclasses.replace(data).moments).kept, repeats=7)
     theirs, seconds = on_every_core(
-        peers.over_splits, [(peers.vif_pruning, data.x, None, [data.train_events(core)]) for core in range(cores)]
+        peers.over_splits, [(peers.vif_pruning, data.x, None, [one]) for one in events[:cores]]
     )
     assert list(itertools.chain(*theirs)) == [np.flatnonzero(mask).tolist() for mask in kept[:cores]]
-    yield row(
-        "VIF pruning, 50 splits",
-        "statsmodels",
-        SEEDS / best,
-        cores / seconds,
-        "splits/s",
-        first,
-        best,
-        50,
-        200,
-        flops,
-        SEEDS * 1127 * 640,
+    yield Row(
+        "VIF pruning, 50 splits", "splits/s", SEEDS / best, "statsmodels", cores / seconds, 1280, None, first - best
     )
 
 
-def machine_limits():
-    """Float32 operations a second in a large matrix product, and bytes a second in a large sum."""
-    square, long = jax.numpy.ones((2048, 2048)), jax.numpy.ones((2**14, 2**14))
-    product, total = jax.jit(lambda x: runtime.matmul(x, x)), jax.jit(lambda x: x.sum(axis=1))
-    return (
-        2 * 2048**3 / first_and_best(lambda: product(square).block_until_ready())[2],
-        long.nbytes / first_and_best(lambda: total(long).block_until_ready())[2],
-    )
-
-
-def run(folder):
-    scan = cdms.published_scan()
-    table = pd.DataFrame([*extraction(folder), *networks(scan), *regressions(scan)])
-    flops, bandwidth = machine_limits()
-    table["of arithmetic limit (%)"], table["of memory limit (%)"] = (
-        100 * table.pop("flops") / flops,
-        100 * table.pop("bytes") / bandwidth,
-    )
-    return (
-        table,
-        f"A large matrix product runs at {flops / 1e9:.0f} GFLOP/s here, "
-        f"and a large sum reads {bandwidth / 1e9:.0f} GB/s.",
-    )
+GROUPS = (extraction, networks, regressions)

@@ -2,6 +2,7 @@
 never calls them.
 """
 
+import functools
 import warnings
 
 import numpy as np
@@ -11,28 +12,34 @@ RISING = (10, 20, 30, 40, 50, 60, 70, 80, 90, 95)
 FALLING = (95, 90, 80, 40, 20)
 
 
-def levelled(traces, trigger=500, rate=1.25e6):
+def levelled(traces, trigger=500, rate=1.25e6, dtype=np.float64):
+    traces = traces.astype(dtype)
     end = trigger - max(round(80e-6 * rate), 20)
     result = traces - traces[..., max(8, end - max(round(400e-6 * rate), 200)) : end].mean(axis=-1, keepdims=True)
     result[..., :8] = 0
     return result
 
 
-def crossings(traces, trigger=500, rate=1.25e6):
+@functools.cache
+def _butterworth(rate, dtype):
+    return butter(2, 5e4, fs=rate, output="sos").astype(dtype)
+
+
+def crossings(traces, trigger=500, rate=1.25e6, dtype=np.float64):
     """SciPy and dspeed: seconds from the first channel's r20, as (event, channel, level)."""
     from dspeed.processors import interpolated_time_point_thresh
 
-    smooth = levelled(traces, trigger, rate)
+    smooth = levelled(traces, trigger, rate, dtype)
     if rate > 1e5:
-        smooth = sosfiltfilt(butter(2, 5e4, fs=rate, output="sos"), smooth)
+        smooth = sosfiltfilt(_butterworth(rate, dtype), smooth)
     first = trigger - max(round(200e-6 * rate), 50)
     last = min(traces.shape[-1] - round(120e-6 * rate), trigger + max(round(4e-3 * rate), 2000))
     peak = first + smooth[..., first:last].argmax(axis=-1)
     height = np.take_along_axis(smooth, peak[..., None], axis=-1)[..., 0]
 
     def walk(percent, forward):
-        time = np.empty(peak.shape)
-        interpolated_time_point_thresh(smooth, height * percent / 100, peak.astype(float), forward, ord("l"), time)
+        time = np.empty(peak.shape, dtype)
+        interpolated_time_point_thresh(smooth, height * percent / 100, peak.astype(dtype), forward, ord("l"), time)
         return time
 
     times = np.stack([*(walk(level, 0) for level in RISING), peak, *(walk(level, 1) for level in FALLING)], axis=-1)
@@ -128,10 +135,13 @@ def vif_pruning(x, threshold=1000.0):
     return kept
 
 
-def in_batches(traces, calibration=None, size=8):
-    """Crossings, and with a calibration the optimal filter too. Filtering goes in batches that fit the cache."""
-    times = np.concatenate([crossings(traces[start : start + size]) for start in range(0, len(traces), size)])
-    return times, calibration and optimal_filter(traces, *calibration)
+def in_batches(traces, dtype, one_template=None, many_templates=None, size=16):
+    """Crossings, and the fits whose inputs are given. Filtering goes in batches that fit the cache."""
+    starts = range(0, len(traces), size)
+    times = np.concatenate([crossings(traces[start : start + size], dtype=dtype) for start in starts])
+    if many_templates:
+        multi_template(traces, *many_templates)
+    return times, one_template and optimal_filter(traces, *one_template)
 
 
 def over_splits(function, x, y, masks, *arguments):
