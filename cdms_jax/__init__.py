@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from cdms_jax.table.files import write_table as write_table
     from cdms_jax.workflows.extract import calibration_of as calibration_of
     from cdms_jax.workflows.extract import extract as extract
+    from cdms_jax.workflows.kernels import event_function as event_function
+    from cdms_jax.workflows.kernels import measure_trace as measure_trace
     from cdms_jax.workflows.reproduce import reproduce as reproduce
     from cdms_jax.workflows.run import Run as Run
     from cdms_jax.workflows.run import load as load
@@ -58,8 +60,10 @@ _HOMES = {
     "Trainer": "models.networks.settings",
     "TrainingData": "models.data",
     "calibration_of": "workflows.extract",
+    "event_function": "workflows.kernels",
     "extract": "workflows.extract",
     "load": "workflows.run",
+    "measure_trace": "workflows.kernels",
     "projective_maps": "selection.maps",
     "published_scan": "table.files",
     "read_table": "table.files",

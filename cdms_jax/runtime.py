@@ -11,6 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from cdms_jax.errors import require
+
+_SIZE_STEP = 8
+_FEWEST_ITEMS = 8
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -104,6 +109,49 @@ def padded(tree: T, size: int) -> T:
     return jax.tree.map(pad, tree)
 
 
+def padded_size(count: int, most: int) -> int:
+    """The smallest of a few sizes that holds `count` items: `most`, an eighth of it, and so on.
+
+    A CPU has just the one, as its calls are short beside the time that another program takes to compile.
+    """
+    devices = jax.local_device_count()
+    size = most
+    while not on_cpu() and (smaller := size // (_SIZE_STEP * devices) * devices) >= max(count, _FEWEST_ITEMS):
+        size = smaller
+    return size
+
+
+class Batches:
+    """Cuts work into batches, and halves them for good whenever a device runs out of memory."""
+
+    def __init__(self, size: int, fewest: int = 1) -> None:
+        self.size = size
+        self._step = fewest * jax.local_device_count()  # every size is a multiple of this
+
+    def map(self, run: Callable[[slice, int], T], count: int) -> Iterator[T]:
+        """Call `run(items, size)` on consecutive slices of `count` items, each no longer than that size.
+
+        `run` must bring its results to the host, since a device reports a failure only then.
+        """
+        start = 0
+        while start < count:
+            size = self.size
+            try:
+                result = run(slice(start, min(start + size, count)), size)
+            except jax.errors.JaxRuntimeError as error:
+                if "RESOURCE_EXHAUSTED" not in str(error):
+                    raise
+                self._halve(size)
+            else:
+                yield result
+                start += size
+
+    def _halve(self, size: int) -> None:
+        half = size // (2 * self._step) * self._step
+        require(half, f"{describe_devices()} has too little free memory for this job. Are other jobs using it?")
+        self.size = min(self.size, half)
+
+
 def concatenated(trees: Iterable[T]) -> T:
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees)
 
@@ -165,6 +213,12 @@ def in_float64(kernel: Callable[..., Any], *arguments: Any) -> Any:
     """Call a kernel in double precision, without touching the caller's JAX settings."""
     with jax.enable_x64(True):
         return jax.tree.map(np.asarray, kernel(*arguments))
+
+
+def to_devices_split(tree: T) -> T:
+    """Put a batch that several programs read on the devices once, as `compile_sharded` splits it."""
+    split = NamedSharding(Mesh(np.array(jax.local_devices()), ("batch",)), PartitionSpec("batch"))
+    return jax.device_put(tree, split if jax.local_device_count() > 1 else None)
 
 
 def to_device(tree: T) -> T:

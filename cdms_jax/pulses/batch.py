@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Real
 
 from cdms_jax import runtime
-from cdms_jax.pulses.event import Filters, Measurement, fit_event, time_event
+from cdms_jax.pulses.event import Filters, Measurement, Timing, fit_event, time_event
 from cdms_jax.pulses.settings import Windows
 
 _CACHE_SAMPLES = 2**18  # on a CPU, so many samples are worked on together
@@ -35,18 +35,26 @@ def measure(
 ) -> Measurement:
     """Measure any number of events. Those `at_trigger` are fitted without a delay."""
     fixed = np.zeros(len(traces), bool) if at_trigger is None else at_trigger
+
+    def run(events: slice, most: int) -> Measurement:
+        some = traces[events]
+        size = runtime.padded_size(len(some), most)
+        inputs = runtime.padded((_for_device(some, windows), fixed[events]), size)
+        result = on_device(*runtime.to_devices_split(inputs), filters, windows)
+        return runtime.take(jax.device_get(result), slice(len(some)))
+
     size = events_per_call(*traces.shape[1:])
-    pieces = [
-        _measure_some(traces[start : start + size], fixed[start : start + size], filters, windows, size)
-        for start in range(0, len(traces), size)
-    ]
+    pieces = list(_batches(size, _CHUNKS_A_CALL if runtime.on_cpu() else 1).map(run, len(traces)))
     return pieces[0] if len(pieces) == 1 else runtime.concatenated(pieces)
 
 
 def on_device(raw: Any, at_trigger: Any, filters: Filters | None, windows: Windows) -> Measurement:
     """One call's worth of events. The results stay on the device."""
     timing = timing_kernel(windows)(None, raw)
-    return fitting_kernel(windows)(filters, (raw, timing, at_trigger)) if filters else Measurement(*timing)
+    if filters is None:
+        return Measurement(*timing)
+    fitted = fitting_kernel(windows)(filters, (raw, timing, at_trigger))
+    return fitted._replace(peak=timing.peak, times=timing.times, height=timing.height)
 
 
 @functools.cache
@@ -57,16 +65,17 @@ def timing_kernel(windows: Windows) -> Kernel:
 @functools.cache
 def fitting_kernel(windows: Windows) -> Kernel:
     """A program of its own, so that calibration and `amplitudes=false` share the one for timing."""
-    return _over_events(lambda filters, event: fit_event(*event, filters, windows))
+
+    def fit(filters: Filters, event: tuple[Any, Timing, Any]) -> Measurement:
+        return fit_event(*event, filters, windows)._replace(peak=None, times=None, height=None)  # those are unchanged
+
+    return _over_events(fit)
 
 
-def _measure_some(
-    traces: np.ndarray, at_trigger: np.ndarray, filters: Filters | None, windows: Windows, size: int
-) -> Measurement:
-    """A short batch is padded, so that one program serves a whole run."""
-    raw = runtime.padded(_for_device(traces, windows), size)
-    result = on_device(raw, runtime.padded(at_trigger, size), filters, windows)
-    return jax.tree.map(lambda leaf: np.asarray(leaf)[: len(traces)], result)
+@functools.cache
+def _batches(size: int, fewest: int) -> runtime.Batches:
+    """Kept, so that a device that has run out of memory is not asked for as much again."""
+    return runtime.Batches(size, fewest)
 
 
 def _over_events(function: Kernel) -> Kernel:
@@ -76,13 +85,14 @@ def _over_events(function: Kernel) -> Kernel:
         together = jax.vmap(functools.partial(function, shared))
         if not runtime.on_cpu():
             return together(events)
-        # This is lax.map, but with each chunk carried in: XLA does not vectorise a loop that also slices.
-        chunks = jax.tree.map(lambda leaf: leaf.reshape(_CHUNKS_A_CALL, -1, *leaf.shape[1:]), events)
-        following = (jnp.arange(_CHUNKS_A_CALL) + 1) % _CHUNKS_A_CALL
-        _, results = jax.lax.scan(
-            lambda chunk, index: (runtime.take(chunks, index), together(chunk)), runtime.take(chunks, 0), following
-        )
-        return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), results)
+        size = len(jax.tree.leaves(events)[0]) // _CHUNKS_A_CALL
+
+        # This is lax.map over chunks, but with their rows gathered: XLA does not vectorise a loop that also slices.
+        def next_chunk(rows: jax.Array, _: None) -> tuple[jax.Array, Any]:
+            return rows + size, together(jax.tree.map(lambda leaf: runtime.gather(leaf, rows), events))
+
+        _, results = jax.lax.scan(next_chunk, jnp.arange(size), length=_CHUNKS_A_CALL)
+        return jax.tree.map(lambda leaf: leaf.reshape(_CHUNKS_A_CALL * size, *leaf.shape[2:]), results)
 
     return runtime.compile_sharded(mapped)
 

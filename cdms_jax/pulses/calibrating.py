@@ -21,7 +21,7 @@ class _Average(NamedTuple):
 
     template: Float[np.ndarray, " sample"]
     height: float  # negative if they point down
-    count: int
+    pulses: int
 
 
 def calibrate(
@@ -58,7 +58,7 @@ def _average_of_clean(sample: Sample, channel: int) -> _Average:
 def _with_weak_pulses(averages: list[_Average], sample: Sample) -> list[_Average]:
     """Where clean pulses are too few, try the plain mean of the triggered traces, which has far less noise."""
     triggered = sample.sound & ~sample.is_random[:, None]
-    wanted = np.array([average.count < ENOUGH for average in averages]) & (triggered.sum(axis=0) >= ENOUGH)
+    wanted = np.array([average.pulses < ENOUGH for average in averages]) & (triggered.sum(axis=0) >= ENOUGH)
     if not wanted.any():
         return averages
     sums = np.array([sample.levelled(chosen, channel).sum(axis=0) for channel, chosen in enumerate(triggered.T)])

@@ -29,7 +29,7 @@ def orthogonal(
     templates: Complex[np.ndarray, "template frequency"], power: Float[np.ndarray, " frequency"]
 ) -> Complex[np.ndarray, "template frequency"]:
     """Each template less its part in those before it, and as large as the first, under this noise."""
-    triangle = np.linalg.qr(_whitened(templates, power).T, mode="r")
+    triangle = np.linalg.qr(_whitened(templates, power).T).R
     signs = np.where(np.diag(triangle) < 0, -1, 1)
     return abs(triangle[0, 0]) * signs[:, None] * np.linalg.solve(triangle.T, templates)
 

@@ -31,10 +31,13 @@ class Pulse(NamedTuple):
 
 def find_pulse(trace: Float[Array, " sample"], windows: Windows) -> Pulse:
     """The first largest excursion from the baseline inside the peak window, of either sign."""
-    size, (start, stop) = windows.block, windows.peak
+    size = windows.block
+    start, stop = windows.peak
     blocks = in_blocks(trace, size)
-    low, high = blocks.min(axis=1), blocks.max(axis=1)
-    first, last = start // size, (stop - 1) // size
+    low = blocks.min(axis=1)
+    high = blocks.max(axis=1)
+    first = start // size
+    last = (stop - 1) // size
 
     def magnitude(block: Array | int) -> Array:
         sample = block * size + jnp.arange(size)
@@ -59,7 +62,8 @@ def crossing_times(pulse: Pulse, windows: Windows) -> Float[Array, " level"]:
     Walks outward from the peak to the first sample below the level, and interpolates linearly.
     """
     count, size = pulse.blocks.shape
-    levels, outward = (_SHARES * pulse.height)[:, None], _OUTWARD[:, None]
+    levels = (_SHARES * pulse.height)[:, None]
+    outward = _OUTWARD[:, None]
     home = jnp.floor(pulse.peak / size)
 
     def steps_to_first_below(block: Array) -> Array:
@@ -75,8 +79,10 @@ def crossing_times(pulse: Pulse, windows: Windows) -> Float[Array, " level"]:
 
     outer = pulse.peak + _OUTWARD * steps
     under, over = (pulse.polarity * _take(pulse.blocks.reshape(-1), at) for at in (outer, outer - _OUTWARD))
-    walked = _OUTWARD * (steps - (levels[:, 0] - under) / (over - under))
-    times = jnp.where((outer >= windows.baseline[0]) & (outer < windows.samples), walked, jnp.nan)
+    found = (outer >= windows.baseline[0]) & (outer < windows.samples)
+    # Dividing by zero where there is no crossing would make the others' gradients NaN too.
+    walked = _OUTWARD * (steps - (levels[:, 0] - under) / jnp.where(found, over - under, 1.0))
+    times = jnp.where(found, walked, jnp.nan)
     rising = len(RISING_PERCENT)
     return jnp.concatenate([times[:rising], jnp.zeros(1, times.dtype), times[rising:]])
 

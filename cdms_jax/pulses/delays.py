@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, Complex, Float
 
 from cdms_jax.pulses.settings import Windows
+from cdms_jax.runtime import matmul
 
 
 def at_all_delays(filtered: Complex[Array, " frequency"]) -> Float[Array, " delay"]:
@@ -31,11 +32,20 @@ def best_delay(
     vertex = jnp.where(bend > 0, slope / jnp.where(bend > 0, bend, 1.0), jnp.sign(slope))
     delays = jnp.clip(grid + step * jnp.clip(vertex, -1.0, 1.0), -windows.max_delay, latest)
     offset = (delays - grid) / step
-    tops = jnp.where(grid < latest + step, here + offset * (slope - bend * offset / 2), -jnp.inf)
+    tops = here + offset * (slope - bend * offset / 2) if step > 1 else here
+    tops = jnp.where(grid < latest + step, tops, -jnp.inf)
     return jnp.where(tops == tops.max(), delays, latest).min()
 
 
-def advance(delay: Float[Array, ""], bins: int, samples: int) -> Complex[Array, " frequency"]:
-    """e^(iωd), which moves a spectrum's pulse earlier by this many samples."""
-    angle = delay * np.float32(2 * np.pi / samples) * np.arange(bins, dtype=np.float32)
-    return jnp.cos(angle) + 1j * jnp.sin(angle)
+def phases(delay: Float[Array, ""], bins: int, samples: int) -> Float[Array, "2 frequency"]:
+    """The cosine and sine of ωd at the lowest frequencies.
+
+    XLA takes each sine by itself, and again for every use. So they are built from a few, by adding angles.
+    """
+    width = math.isqrt(bins - 1) + 1
+    angle = delay * np.float32(2 * np.pi / samples) * np.arange(width, dtype=np.float32)
+    fine = jnp.stack([jnp.cos(angle), jnp.sin(angle)])
+    cosine = jnp.cos(width * angle)
+    sine = jnp.sin(width * angle)
+    coarse = jnp.stack([jnp.append(cosine, sine), jnp.append(-sine, cosine)], axis=1)
+    return matmul(coarse, fine).reshape(2, -1)[:, :bins]

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, Real
 from cdms_jax.features import CROSSINGS, TIME_ZERO
 from cdms_jax.pulses import multi_template, optimal_filter
 from cdms_jax.pulses.crossings import crossing_times, find_pulse
-from cdms_jax.pulses.faults import SILENT, UNREADABLE, Fault, bits, find_faults
+from cdms_jax.pulses.faults import REPORTED, SILENT, UNREADABLE, Fault, bits, find_faults
 from cdms_jax.pulses.filters import smoothed, subtract_baseline
 from cdms_jax.pulses.multi_template import MultiFilter, MultiFit
 from cdms_jax.pulses.optimal_filter import Filter
@@ -102,7 +102,7 @@ def _judged_again(faults: Int[Array, " channel"], multi: MultiFit, windows: Wind
     """The fit sees pulses that are too weak for timing, and χ² is the better judge of a faint trace's shape."""
     found = multi.significance > windows.limits.fit_sigmas
     fitted = jnp.isfinite(multi.amplitudes[:, 0])
-    doubtful = (faults & Fault.FAINT.value != 0) & (faults & Fault.REPORTED.value != 0)
+    doubtful = (faults & Fault.FAINT.value != 0) & (faults & REPORTED.value != 0)
     untimed = doubtful | (faults & Fault.NO_PULSE.value != 0)
     weak = found & fitted & untimed & ~multi.silent & (faults & UNREADABLE.value == 0)
     kept = jnp.where(weak, bits({Fault.WEAK: True, Fault.QUIET: multi.quiet}), faults)

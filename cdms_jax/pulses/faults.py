@@ -36,13 +36,14 @@ class Fault(enum.IntFlag):
     MISSING_CROSSING = enum.auto()
     NO_TEMPLATE = enum.auto()  # the calibration has none for this channel or trace length
     BAD_FIT = enum.auto()  # of the whole event
-    REPORTED = 2 * BAD_FIT - 1  # all of the above. The rest are no faults.
-    SECOND_RISE = 2 * BAD_FIT  # in most of an event's channels it is pile-up
-    FAINT = 4 * BAD_FIT  # so near the noise that the rules on shape may err
-    WEAK = 8 * BAD_FIT  # too weak for timing, in an event where the multi-template fit finds a pulse
-    QUIET = 16 * BAD_FIT  # weak, and far below the event's other channels
+    # The rest are no faults.
+    SECOND_RISE = enum.auto()  # in most of an event's channels it is pile-up
+    FAINT = enum.auto()  # so near the noise that the rules on shape may err
+    WEAK = enum.auto()  # too weak for timing, in an event where the multi-template fit finds a pulse
+    QUIET = enum.auto()  # weak, and far below the event's other channels
 
 
+REPORTED = Fault(Fault.SECOND_RISE - 1)
 SILENT = Fault.NOT_FINITE | Fault.FLAT | Fault.NO_PULSE
 UNREADABLE = Fault.NOT_FINITE | Fault.FLAT | Fault.WRAPPED  # faults however small the pulse is
 

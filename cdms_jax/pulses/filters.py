@@ -21,10 +21,11 @@ _NEGLIGIBLE = 1e-9
 def subtract_baseline(raw: Real[Array, " sample"], windows: Windows) -> Float[Array, " sample"]:
     """The trace less its baseline, with the stale samples set to zero."""
     start, stop = windows.baseline
-    trace = raw.astype(jnp.float32)
     # Averaging differences keeps a large offset out of the float32 sum, and a flat trace exactly flat.
-    baseline = trace[start] + (trace[start:stop] - trace[start]).mean()
-    return (trace - baseline) * (np.arange(len(raw)) >= windows.stale).astype(np.float32)
+    trace = raw.astype(jnp.float32) - raw[start].astype(jnp.float32)
+    # XLA fuses this into the filter's blocks. With one step fewer it unrolls that loop, and does not vectorise it.
+    fresh = np.arange(len(raw)) >= windows.stale
+    return jnp.where(fresh, trace - trace[start:stop].mean(), 0.0)
 
 
 def smoothed(trace: Float[Array, " sample"], windows: Windows) -> Float[Array, " sample"]:

@@ -1,25 +1,27 @@
 """From the faults of single traces to the verdict on events and channels."""
 
-import numpy as np
-from jaxtyping import Bool, Int
+from typing import Any
 
-from cdms_jax.pulses.faults import SILENT, Fault
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from cdms_jax.pulses.faults import REPORTED, SILENT, Fault
 
 _DEAD_SHARE = 0.01  # of the events with a pulse, in which a dead channel has one that can be timed
 _DEAD_WEAK_SHARE = 0.7  # in which it has a weak one: noise alone passes for that in up to half
 _FEWEST_EVENTS_TO_JUDGE = 8
 
 
-def has(faults: Int[np.ndarray, "*axes"], any_of: Fault) -> Bool[np.ndarray, "*axes"]:
+def has(faults: Int[np.ndarray | Array, "*axes"], any_of: Fault) -> Any:
     return faults & any_of.value != 0
 
 
-def verdicts(faults: Int[np.ndarray, "event channel"]) -> Int[np.ndarray, "event channel"]:
+def verdicts(faults: Int[np.ndarray | Array, "event channel"]) -> Any:
     """Each trace's first fault, or 0. A second rise in most of the channels that have a pulse is pile-up."""
     pulsed = ~has(faults, SILENT | Fault.WEAK)
     again = pulsed & has(faults, Fault.SECOND_RISE)
     piled = 2 * again.sum(axis=1, keepdims=True) > pulsed.sum(axis=1, keepdims=True)
-    bits = (faults | piled * np.int32(Fault.PILE_UP.value)) & Fault.REPORTED.value
+    bits = (faults | piled * np.int32(Fault.PILE_UP.value)) & REPORTED.value
     return bits & -bits
 
 

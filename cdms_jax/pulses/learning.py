@@ -25,6 +25,7 @@ _MISMATCH_OF_ONE_PULSE = 0.4  # it falls as the root of their number
 _FIRST_MISMATCH = 0.15  # of the first fit's templates
 _FIRST_CHI2 = 1.2  # over the median of the first fit
 _ROUNDS = 2
+_MOST_NOISE_VALUES = 2**22  # in the cross-spectrum, which narrows the band for very many channels of long traces
 
 
 def learn_basis(
@@ -36,13 +37,15 @@ def learn_basis(
 ) -> tuple[Basis, Bool[np.ndarray, " event"]]:
     """Also returns the events that hold a pulse."""
     windows = sample.windows
+    band = min(windows.band, _MOST_NOISE_VALUES // len(calibration.channels) ** 2)
     rows = np.flatnonzero(calibration.pulses)
     to_power = windows.samples * calibration.sample_rate_hz
     fewest = calibration.pulses[rows].min()
     learnable = fewest >= _PULSES_A_TEMPLATE * windows.templates
     count = windows.templates if learnable else min(windows.templates, _TEMPLATES_WITHOUT_COMPONENTS)
-    noise = CrossSpectrum.independent(calibration.noise_psd[rows, : windows.band] * to_power)
+    noise = CrossSpectrum.independent(calibration.noise_psd[rows, :band] * to_power)
     means = np.fft.rfft(calibration.template[rows])[:, : windows.band] * _advance(-_usual_delays(sample)[rows], windows)
+    means = means[:, :band]
     basis = Basis(
         channels=tuple(calibration.channels[row] for row in rows),
         samples=windows.samples,
@@ -56,7 +59,7 @@ def learn_basis(
     filters = replace(calibration, basis=basis).filters(calibration.channels, windows)
     first = batch.measure(sample.traces, filters, windows, sample.is_random)
     has_pulse = (first.significance > windows.limits.fit_sigmas) & ~sample.is_random
-    spectra = _aligned_spectra(sample, calibration, first.delay)[:, rows]
+    spectra = _aligned_spectra(sample, calibration, first.delay)[:, rows, :band]
     usable = sample.sound[:, rows] & (has_pulse & _fits(first, basis))[:, None]
     # A channel whose pulses all lie in events that are faulty elsewhere still needs a template.
     usable |= sample.clean[:, rows] & (usable.sum(axis=0) < ENOUGH)
@@ -90,8 +93,8 @@ def _with_noise_left_over(
     for _ in range(_ROUNDS):
         power = smoothed_power(noise_like(templates, spectra, power), floor)
         templates = _improved(basis.spectra, pulses, power)
-    # Each template that was learnt from these events took one event's worth of their noise.
-    taken = (basis.count - 1 if pulses else 1) / len(spectra)
+    # Each template learnt from these events took one event's worth of their noise. About half are learnt.
+    taken = (basis.count / 2 if pulses else 1) / len(spectra)
     noise = CrossSpectrum.of(noise_like(templates, spectra, power) / math.sqrt(1 - taken), floor)
     return replace(basis, spectra=_improved(templates, None, noise.power), noise=noise, noise_is_rough=False)
 

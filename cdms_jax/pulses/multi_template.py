@@ -6,13 +6,14 @@ With V an event's spectra, J their noise and S the templates, the amplitudes min
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Complex, Float
 
-from cdms_jax.pulses.delays import advance, at_all_delays, best_delay
+from cdms_jax.pulses.delays import at_all_delays, best_delay, phases
 from cdms_jax.pulses.settings import Windows
-from cdms_jax.runtime import einsum, matmul
+from cdms_jax.runtime import matmul
 
 _CHI2_SIGMAS = 6.0  # noise alone is never this far above its degrees of freedom
 _EXTRA_TRIALS_SIGMAS = 1.0  # a second pulse is looked for at many more delays than the first
@@ -27,11 +28,12 @@ _LEAST_LIVE_SHARE = 0.3
 class MultiFilter(NamedTuple):
     """Templates and noise in the form that the fit uses. All is zero for a channel that is left out.
 
-    A spectrum is held as its real parts followed by its imaginary parts, which XLA vectorises.
+    Real and imaginary parts lie along an axis of their own, as XLA does not vectorise complex numbers.
     """
 
-    inverse_noise: Float[Array, "channel channel part"]  # 2 J⁻¹, which counts the negative frequencies too
-    templates: Float[Array, "channel template part"]
+    # The rows of 2 J⁻¹, which counts the negative frequencies too, and then the filter for the mean event.
+    weights: Float[Array, "row 2 channel 2 frequency"]
+    templates: Float[Array, "channel template 2 frequency"]
     covariance: Float[Array, "amplitude amplitude"]  # of the amplitudes, a channel at a time
     heights: Float[Array, " channel"]  # of the mean event, when it stands one standard deviation above the noise
     overlaps: Float[Array, "amplitude part"]  # the filter for the mean event, applied to each template
@@ -80,17 +82,19 @@ def design(
     mimicked = bins * np.fft.irfft(overlaps, 2 * bins)
     unexplained = 1 - (mimicked * (covariance @ mimicked)).sum(axis=0)
     amplitude_places = np.kron(places, np.eye(count))
-    parts = MultiFilter(
-        inverse_noise=np.einsum("ac,bd,cdp->abp", places, places, _split(inverse_noise), optimize=True),
-        templates=np.tensordot(places, _split(templates), 1),
-        covariance=amplitude_places @ covariance @ amplitude_places.T,
-        heights=places @ heights / signal_to_noise,
-        overlaps=amplitude_places @ _split(overlaps),
-        unexplained=np.maximum(unexplained, _LEAST_UNEXPLAINED),
-        degrees_of_freedom=fitted * (2 * (bins - 1) - count),
-        mismatch=mismatch,
-    )
-    return MultiFilter(*(jnp.asarray(np.asarray(part, np.float32)) for part in parts))
+    rows = np.concatenate([np.tensordot(places, inverse_noise, 1), matched[None] / signal_to_noise])
+    weights = (places @ rows).astype(np.complex64)
+    arrays = {
+        "weights": np.stack([_parts(weights.conj()), _parts(1j * weights.conj())], axis=1),
+        "templates": np.tensordot(places, _parts(templates), 1),
+        "covariance": amplitude_places @ covariance @ amplitude_places.T,
+        "heights": places @ heights / signal_to_noise,
+        "overlaps": amplitude_places @ _parts(overlaps).reshape(len(overlaps), -1),
+        "unexplained": np.maximum(unexplained, _LEAST_UNEXPLAINED),
+        "degrees_of_freedom": fitted * (2 * (bins - 1) - count),
+        "mismatch": mismatch,
+    }
+    return MultiFilter(**{name: jax.device_put(np.asarray(values, np.float32)) for name, values in arrays.items()})
 
 
 def fit(
@@ -101,25 +105,21 @@ def fit(
     χ² itself is a poor guide to the delay, since the templates can mimic one.
     """
     fitted = multi.heights > 0
-    bins = multi.templates.shape[2] // 2
-    observed = _split(jnp.where(fitted[:, None], spectra[:, :bins], 0))
-    weighted = _product(multi.inverse_noise, observed[None]).sum(axis=1)
-    mean_event = multi.heights[:, None] * multi.templates[:, 0]
-    matched = _product(_conjugate(mean_event), weighted).sum(axis=0)
-    delay = jnp.where(at_trigger, 0.0, best_delay(_joined(matched), windows, windows.max_delay))
-    phase = _split(advance(delay, bins, windows.samples))
-
-    projections = einsum("cmp,cp->cm", multi.templates, _product(phase[None], weighted)).reshape(-1)
+    low = jnp.where(fitted[:, None], spectra[:, : multi.templates.shape[-1]], 0)
+    observed = jnp.stack([low.real, low.imag], axis=1)
+    weighted = jnp.sum(multi.weights * observed[None, None], axis=(2, 3))
+    delay = jnp.where(at_trigger, 0.0, best_delay(_joined(weighted[-1]), windows, windows.max_delay))
+    aligned = _advanced(weighted, delay, windows.samples)
+    projections = jnp.sum(multi.templates * aligned[:-1, None], axis=(2, 3)).reshape(-1)
     amplitudes = matmul(multi.covariance, projections)
     explained = jnp.sum(amplitudes * projections)
-    chi2 = jnp.maximum(jnp.sum(observed * weighted) - explained, 0.0)
+    chi2 = jnp.maximum(jnp.sum(observed * weighted[:-1]) - explained, 0.0)
 
-    matched = _product(phase, matched)
-    left_over = _joined(matched - matmul(amplitudes, multi.overlaps))
+    left_over = _joined(aligned[-1] - matmul(amplitudes, multi.overlaps).reshape(2, -1))
     bad = _is_bad(chi2, left_over, explained, multi, windows)
     amplitudes = jnp.where(fitted[:, None], amplitudes.reshape(len(fitted), -1), jnp.nan)
     quiet, silent = _missing_channels(amplitudes[:, 0], multi, windows)
-    significance = matched[:bins].sum()
+    significance = aligned[-1, 0].sum()
     return MultiFit(amplitudes, delay, chi2 / multi.degrees_of_freedom, significance, bad, quiet, silent)
 
 
@@ -161,21 +161,17 @@ def _missing_channels(
     return quiet, quiet & (heights < _LEAST_LIVE_SHARE * expected - windows.limits.fit_sigmas * noise)
 
 
-def _split(values: Complex[Array | np.ndarray, "*axes frequency"]) -> Float[Array | np.ndarray, "*axes part"]:
-    return values.__array_namespace__().concat([values.real, values.imag], axis=-1)
+def _parts(values: Complex[np.ndarray, "*axes frequency"]) -> Float[np.ndarray, "*axes 2 frequency"]:
+    return np.stack([values.real, values.imag], axis=-2)
 
 
-def _joined(values: Float[Array, " part"]) -> Complex[Array, " frequency"]:
-    real, imaginary = jnp.split(values, 2)
-    return real + 1j * imaginary
+def _joined(parts: Float[Array, "2 frequency"]) -> Complex[Array, " frequency"]:
+    return jax.lax.complex(parts[0], parts[1])
 
 
-def _conjugate(values: Float[Array, "*axes part"]) -> Float[Array, "*axes part"]:
-    real, imaginary = jnp.split(values, 2, axis=-1)
-    return jnp.concatenate([real, -imaginary], axis=-1)
-
-
-def _product(left: Array, right: Array) -> Array:
-    a, b = jnp.split(left, 2, axis=-1)
-    c, d = jnp.split(right, 2, axis=-1)
-    return jnp.concatenate([a * c - b * d, a * d + b * c], axis=-1)
+def _advanced(
+    parts: Float[Array, "row 2 frequency"], delay: Float[Array, ""], samples: int
+) -> Float[Array, "row 2 frequency"]:
+    """Times e^(iωd), which moves a pulse this many samples earlier."""
+    cosine, sine = phases(delay, parts.shape[2], samples)[:, None, None]
+    return parts * cosine + parts[:, ::-1] * np.array([[[-1], [1]]], np.float32) * sine

@@ -14,7 +14,7 @@ _POOLED = 1000  # values that a smoothed power should average, for an error of 3
 _LINE_SIGMAS = 4.0  # a frequency this far above its neighbours is a line, and is not smoothed away
 _BANDS = 24
 _VALUES_A_CHANNEL = 20  # in a band, or the inverse of its coherence is biased
-_MOST_COHERENT = 0.99  # keeps channels that share all their noise invertible
+_MOST_COHERENT = 0.999  # keeps channels that share all their noise invertible
 
 
 @dataclass(frozen=True, eq=False)

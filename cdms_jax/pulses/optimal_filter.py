@@ -1,7 +1,7 @@
 """The optimal-filter fit of a template to one trace.
 
 The amplitude at every delay would take a second transform as long as the first. But a pulse has little power at high
-frequencies, so the low ones give the delay nearly exactly, and a few dot products with the whole trace settle it.
+frequencies, so the low ones give the delay nearly exactly, and two dot products with the whole trace settle it.
 """
 
 from typing import NamedTuple
@@ -14,7 +14,6 @@ from jaxtyping import Array, Bool, Complex, Float
 from cdms_jax.pulses.delays import best_delay
 from cdms_jax.pulses.settings import Windows
 
-_NEIGHBOURS = 1  # whole samples on each side of the rough delay
 _SHARE_IN_BAND = 0.9999  # of the filter's output, or else the rough search takes all frequencies
 
 
@@ -23,7 +22,7 @@ class Filter(NamedTuple):
 
     low: Complex[Array, " band"]  # S*/J at the low frequencies, scaled so that its inverse transform is the amplitude
     taps: Float[Array, " twice"]  # the same filter at all frequencies, in time, and repeated so that it can be shifted
-    weight: Float[Array, " frequency"]  # 1/√J, counting the negative frequencies too
+    weight: Float[Array, " frequency"]  # 1/J, counting the negative frequencies too
     signal_to_noise: Float[Array, ""]  # of a pulse of unit amplitude
     area: Float[Array, ""]  # the template's sum
 
@@ -46,14 +45,15 @@ def design(
     if (output[:, :band].sum(axis=1) < _SHARE_IN_BAND * norm).any():
         band = (samples + 1) // 2
     taps = samples * np.fft.irfft(kernel, samples)
-    real_parts = (
-        np.tile(taps, 3)[:, : 2 * (samples + _NEIGHBOURS)],
-        np.sqrt(copies * inverse_power),
-        np.sqrt(norm),
-        template.sum(axis=1),
+    # NaN in a filter would reach the gradients of all channels. A signal-to-noise of zero marks it instead.
+    parts = Filter(
+        low=np.nan_to_num(kernel[:, :band].conj()).astype(np.complex64),
+        taps=np.nan_to_num(np.tile(taps, 2)).astype(np.float32),
+        weight=np.nan_to_num(copies * inverse_power).astype(np.float32),
+        signal_to_noise=np.nan_to_num(np.sqrt(norm)).astype(np.float32),
+        area=np.nan_to_num(template.sum(axis=1), nan=1).astype(np.float32),
     )
-    low = kernel[:, :band].conj().astype(np.complex64)
-    return Filter(jnp.asarray(low), *(jnp.asarray(part.astype(np.float32)) for part in real_parts))
+    return jax.device_put(parts)
 
 
 def fit(
@@ -70,15 +70,17 @@ def fit(
     """
     latest = windows.max_delay + lag
     rough = best_delay(spectrum[: len(optimal.low)] * optimal.low, windows, latest)
-    middle = jnp.where(at_trigger, 0.0, jnp.round(rough))
-    steps = np.arange(-_NEIGHBOURS, _NEIGHBOURS + 1)
-    start = (-middle.astype(jnp.int32) - _NEIGHBOURS) % len(trace)
-    taps = jax.lax.dynamic_slice(optimal.taps, (start,), (len(trace) + 2 * _NEIGHBOURS,))
-    amplitudes = jnp.stack([jnp.sum(trace * taps[_NEIGHBOURS - step :][: len(trace)]) for step in steps])
-    delays = middle + steps.astype(np.float32)
-    allowed = jnp.where(at_trigger, delays == 0, (delays >= -windows.max_delay) & (delays <= latest))
-    amplitude = jnp.where(allowed, amplitudes, -jnp.inf).max()
-    delay = jnp.where(allowed & (amplitudes == amplitude), delays, jnp.inf).min()
-    power = jnp.sum((spectrum.real * optimal.weight) ** 2 + (spectrum.imag * optimal.weight) ** 2)
+    earlier = jnp.where(at_trigger, 0.0, jnp.floor(rough))
+    later = jnp.where(at_trigger, 0.0, jnp.minimum(earlier + 1, jnp.floor(latest)))
+    first, second = (_amplitude_at(trace, delay, optimal) for delay in (earlier, later))
+    amplitude = jnp.maximum(first, second)
+    delay = jnp.where(second > first, later, earlier)
+    power = jnp.sum((spectrum * spectrum.conj()).real * optimal.weight)
     chi2 = jnp.maximum(power - (amplitude * optimal.signal_to_noise) ** 2, 0.0)
-    return jnp.stack([amplitude, spectrum[0].real / optimal.area, delay, chi2])
+    fitted = jnp.stack([amplitude, spectrum[0].real / optimal.area, delay, chi2])
+    return jnp.where(optimal.signal_to_noise > 0, fitted, jnp.nan)
+
+
+def _amplitude_at(trace: Float[Array, " sample"], delay: Float[Array, ""], optimal: Filter) -> Float[Array, ""]:
+    start = -delay.astype(jnp.int32) % len(trace)
+    return jnp.sum(trace * jax.lax.dynamic_slice(optimal.taps, (start,), trace.shape))

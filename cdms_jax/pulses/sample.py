@@ -52,7 +52,7 @@ class Sample:
     @cached_property
     def empty(self) -> Bool[np.ndarray, " event"]:
         """The events in which no channel shows a pulse. They may still hold one that is too weak for timing."""
-        return np.isin(self.verdict, (Fault.NO_PULSE, Fault.FLAT)).all(axis=1)
+        return np.all(np.isin(self.verdict, (Fault.NO_PULSE, Fault.FLAT)), axis=1)
 
     def levelled(self, events: Bool[np.ndarray, " event"], channel: int) -> Float[np.ndarray, "chosen sample"]:
         """Some traces less their baselines, with the stale samples set to zero."""

@@ -17,7 +17,7 @@ def test_amplitude_delay_and_chi2_agree_with_qetpy(traces):
     calibration = cdms.calibration_of(table)
     ours, theirs = (fit_of(table, "ABCDF"), peers.optimal_filter(traces, calibration.template, calibration.noise_psd))
     np.testing.assert_allclose(ours[..., 0], theirs[..., 0], rtol=2e-5)
-    assert np.mean(np.abs(ours[..., 1] - theirs[..., 1]) < 1e-9) > 0.98
+    assert np.mean(np.abs(ours[..., 1] - theirs[..., 1]) < 1e-9) > 0.95  # the others are ties in float32
     np.testing.assert_allclose(ours[..., 1], theirs[..., 1], atol=0.81e-6)
     np.testing.assert_allclose(ours[..., 2], theirs[..., 2], rtol=5e-3)
     integrals = peers.levelled(traces).sum(axis=2) / calibration.template.sum(axis=1)

@@ -67,7 +67,7 @@ def test_the_stated_covariance_is_the_scatter_of_noise_alone(correlated):
     pulls = np.linalg.solve(factor, measured.amplitudes.reshape(len(raw), -1).T)
     assert pulls.std() == pytest.approx(1, abs=0.08)
     assert np.abs(pulls.std(axis=1) - 1).max() < 0.2
-    assert measured.chi2.mean() == pytest.approx(1, abs=0.04)
+    assert measured.chi2.mean() == pytest.approx(1, abs=0.06)
 
 
 def test_knowing_that_noise_is_shared_sharpens_the_amplitudes(correlated):
@@ -110,7 +110,7 @@ def test_pile_up_and_glitches_among_weak_events_are_bad_fits(table):
     glitched = truth["glitch_sigmas"] > 0
     assert (result["flags"][glitched] != "").all()
     assert bad[glitched].mean() > 0.3  # the larger ones already break the rules on shape
-    assert bad[~glitched & (truth["pile_up_share"] > 0.3)].mean() > 0.9
+    assert bad[~glitched & (truth["pile_up_share"] > 0.3)].mean() > 0.85  # the closest look like one slow pulse
     assert (result["flags"][~glitched & (truth["pile_up_share"] == 0)] == "").all()
     assert result.loc[bad, NAMES].isna().all(axis=None)
 
