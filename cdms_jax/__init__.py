@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from cdms_jax.table.files import published_scan as published_scan
     from cdms_jax.table.files import read_table as read_table
     from cdms_jax.table.files import write_table as write_table
+    from cdms_jax.workflows.compare import compare as compare
     from cdms_jax.workflows.extract import calibration_of as calibration_of
     from cdms_jax.workflows.extract import extract as extract
     from cdms_jax.workflows.kernels import event_function as event_function
@@ -60,6 +61,7 @@ _HOMES = {
     "Trainer": "models.networks.settings",
     "TrainingData": "models.data",
     "calibration_of": "workflows.extract",
+    "compare": "workflows.compare",
     "event_function": "workflows.kernels",
     "extract": "workflows.extract",
     "load": "workflows.run",

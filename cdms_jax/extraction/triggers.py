@@ -42,9 +42,12 @@ def pulse_offset(traces: Traces, trigger: int, sample_rate_hz: float, settings: 
     if not first or not usual:
         return 0
     start, votes = usual
-    offset = round(start) - (first.pretrigger_samples or trigger)
-    if -spans.baseline_gap // 2 <= offset <= spans.max_delay // 2:
+    late = start - (first.pretrigger_samples or trigger)
+    if -spans.baseline_gap / 2 <= late <= spans.max_delay / 2:
         return 0
+    # In coarse steps, so that the files of one scan agree and share a compiled program.
+    step = max(1, min(spans.baseline_gap, spans.max_delay) // 2)
+    offset = step * round(late / step)
     # One or two pulses may have come by chance, unless they closely follow a trigger that the file states.
     follows = traces.stated.pretrigger_samples and 0 < offset <= _NEAR_IN_MAX_DELAYS * spans.max_delay
     return offset if votes >= _FEWEST_VOTES or follows else 0

@@ -19,7 +19,7 @@ def trigger_of(item, **settings):
 @pytest.mark.parametrize("height", [2000.0, -2000.0, 8.0], ids=["up", "down", "too_weak_to_see"])
 @pytest.mark.parametrize("start", [200, 700, 2000])
 def test_pulses_are_found_where_they_start(start, height):
-    assert trigger_of(noisy_events(64, start=start, height=height)) == pytest.approx(start + 12, abs=25)
+    assert trigger_of(noisy_events(64, start=start, height=height)) == pytest.approx(start + 12, abs=40)
 
 
 def test_a_trigger_stays_where_the_pulses_are_near_it_or_say_nothing():
@@ -32,7 +32,7 @@ def test_a_trigger_stays_where_the_pulses_are_near_it_or_say_nothing():
 def test_the_data_beat_the_file_and_a_setting_beats_the_data(tmp_path, caplog):
     raw = noisy_events(10, start=2000)
     np.savez(tmp_path / "wrong.npz", traces=raw, pretrigger_samples=1000)
-    assert trigger_of(tmp_path / "wrong.npz") == pytest.approx(2012, abs=25)
+    assert trigger_of(tmp_path / "wrong.npz") == pytest.approx(2012, abs=40)
     assert cdms.extract(raw, pretrigger_samples=500, amplitudes=False)["flags"].str.contains("off_trigger").all()
     assert "Is detector.pretrigger_samples right?" in caplog.text
 
