@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from cdms_jax.errors import blame
 from cdms_jax.evaluation.choosing import moving
+from cdms_jax.evaluation.intervals import PositionErrors, rmse_interval
 from cdms_jax.models.data import Amplitudes
 from cdms_jax.table.positions import find_positions
 
@@ -43,7 +44,7 @@ def weakened(
     return result
 
 
-def resolution(trials: Trials) -> pd.DataFrame:
+def resolution_of(trials: Trials) -> pd.DataFrame:
     """For each energy, the RMSE with its 95 % interval over positions, the mean σ, and the share of events placed."""
     rows = []
     for energy, position, sigma in zip(trials.energy_kev, trials.position, trials.sigma, strict=True):
@@ -51,17 +52,31 @@ def resolution(trials: Trials) -> pd.DataFrame:
         placed = np.isfinite(errors).all(axis=1)
         if not placed.any():
             continue
-        squares = (errors[placed] ** 2).sum(axis=1)
+        rmse = rmse_interval(_by_position(trials.truth[placed], errors[placed], trials.runs[placed]))
         rows.append(
             {
                 "energy_kev": energy,
-                "rmse_mm": np.sqrt(squares.mean()),
+                "rmse_mm": rmse.value,
+                "rmse_low_mm": rmse.low,
+                "rmse_high_mm": rmse.high,
                 "sigma_mm": np.sqrt((sigma[placed] ** 2).sum(axis=1).mean()),
                 "within_2_sigma": (np.abs(errors[placed]) <= 2 * sigma[placed]).mean(),
                 "placed": placed.mean(),
             }
         )
     return pd.DataFrame(rows)
+
+
+def _by_position(truth: np.ndarray, errors: np.ndarray, runs: np.ndarray) -> PositionErrors:
+    def mean(values: np.ndarray) -> np.ndarray:
+        return pd.DataFrame(values).groupby(runs).mean().to_numpy()
+
+    return PositionErrors(
+        positions=mean(truth),
+        events=np.unique(runs, return_counts=True)[1].astype(float),
+        mean_square=mean(errors**2).sum(axis=1),
+        bias_square=(mean(errors) ** 2).sum(axis=1),
+    )
 
 
 def write_trials(trials: Trials, path: Path) -> None:

@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from cdms_jax.evaluation.trials import Trials, resolution_of
 from cdms_jax.report.page import COLOURS, Page
 
 _SHARES = (("kept", "inner events kept", COLOURS[0], "-"), ("leaked", "outer events let in", COLOURS[3], "--"))
@@ -59,9 +60,9 @@ def add_shares_against_energy(page: Page, shares: pd.DataFrame, radius_mm: float
     page.table(pd.DataFrame(columns))
 
 
-def add_resolution(page: Page, resolution: pd.DataFrame) -> None:
+def add_resolution(page: Page, trials: Trials) -> None:
     """For a model that serves any energy."""
-    if len(resolution) < 2:
+    if len(trials.energy_kev) < 2 or (resolution := resolution_of(trials)).empty:
         return
     page.heading("Weak events")
     caption = (
@@ -71,6 +72,9 @@ def add_resolution(page: Page, resolution: pd.DataFrame) -> None:
     with page.figure("resolution", caption, size=(6.5, 3.4)) as (axis,):
         energy = resolution["energy_kev"]
         axis.plot(energy, resolution["rmse_mm"], "o-", color=COLOURS[0], label="RMSE")
+        axis.fill_between(
+            energy, resolution["rmse_low_mm"], resolution["rmse_high_mm"], color=COLOURS[0], alpha=0.2, lw=0
+        )
         axis.plot(energy, resolution["sigma_mm"], "s--", color=COLOURS[1], label="σ")
         axis.set(ylabel="mm", ylim=(0, None))
         energy_axis(axis)

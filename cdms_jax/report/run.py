@@ -6,6 +6,7 @@ import pandas as pd
 import yaml
 
 from cdms_jax.evaluation.splits import label
+from cdms_jax.evaluation.trials import Trials
 from cdms_jax.inference.predictor import Predictor
 from cdms_jax.models.exhibits import Exhibit
 from cdms_jax.report import plots, statements
@@ -14,6 +15,7 @@ from cdms_jax.report.clocks import add_clocks
 from cdms_jax.report.error_bars import add_error_bars
 from cdms_jax.report.exhibits import add_exhibits
 from cdms_jax.report.face import add_residual_map
+from cdms_jax.report.fiducial import add_resolution
 from cdms_jax.report.page import Page
 from cdms_jax.selection.clock_log import ClockLog
 
@@ -28,6 +30,9 @@ class Trained(Protocol):
     @property
     def predictions(self) -> pd.DataFrame: ...
 
+    @property
+    def trials(self) -> Trials: ...
+
     def exhibits(self) -> list[Exhibit]: ...
 
 
@@ -36,6 +41,7 @@ def run_page(run: Trained) -> Page:
     page.heading("Positions")
     add_positions(page, run)
     add_error_bars(page, run.predictions, run.metrics)
+    add_resolution(page, run.trials)
     if exhibits := run.exhibits():
         page.heading("Model")
         add_exhibits(page, exhibits)

@@ -59,7 +59,10 @@ def _visits(time: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 
 def _numbers(table: pd.DataFrame, name: str) -> np.ndarray | None:
-    return table[name].to_numpy(float) if pd.api.types.is_numeric_dtype(table.get(name)) else None
+    if not pd.api.types.is_numeric_dtype(table.get(name)):
+        return None
+    values = table[name].to_numpy(float)
+    return np.where(np.isfinite(values), values, np.nan)
 
 
 def _codes(column: pd.Series) -> np.ndarray:

@@ -127,7 +127,7 @@ def physics(folder):
 def studies(folder):
     yield timed(folder, "`--help`", "--help")
     yield timed(folder, "`demo`", "demo", output="demo")
-    analyses = "analyses=[data,analytic,linear,importance,networks,default,slips]"
+    analyses = "analyses=[data,analytic,linear,importance,networks,default,clocks]"
     yield timed(folder, "`reproduce`, without symbolic regression", "reproduce", analyses, output="study")
 
 
