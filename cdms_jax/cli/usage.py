@@ -93,7 +93,7 @@ COMMANDS = {
     ),
     "select": Command(
         "preparing",
-        "Correct gain drift, and mark the events that fail the cuts.",
+        "Take out clock slips and gain drift, and mark the events that fail the cuts.",
         "TABLE... -o TABLE [SETTING=VALUE...]",
         (1, None),
         (_TABLE, _LABELS),

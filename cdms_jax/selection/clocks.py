@@ -104,7 +104,7 @@ class Alignment(NamedTuple):
 
     def rewrite(self, x: Float[np.ndarray, "event feature"], rows: np.ndarray, names: Sequence[str]) -> None:
         """Align in place the features of these rows, which saves a copy of the whole table."""
-        events = np.flatnonzero(self.shifts.any(axis=1)[rows])
+        events = np.flatnonzero(self.shifts[rows].any(axis=1))
         for start in range(0, len(events), _ROWS_TOGETHER):
             some = events[start : start + _ROWS_TOGETHER]
             x[some] = derived.matrix(self.table(rows[some]), names, self.clocks.reference)

@@ -25,11 +25,15 @@ _TIME_MARGIN = 0.25  # they are if they lie this share of the run beyond the res
 _CLIP_SIGMAS = 4.0
 _CLIPPINGS = 2
 _LEAST_NOISE = 1e-4
+_RANK_TOLERANCE = 1e-10  # a run with few distinct times does not fix every term
 _DIGITS = 6
 
 _LEAST_COVERAGE = 0.7  # of a scan's time by its runs. In longer gaps the gain may do anything
 _MOST_MISFIT = 5.0  # the log odds that the runs differ from one smooth curve
+_FEWEST_RUNS = 4  # whose sums show a trend and its error
 _SURE_SIGMAS = 3.0
+_HALFWAY = 0.5  # between sums that ignore the curve (0) and sums that follow it (1)
+_LARGEST_UNSHOWN = 0.2  # the drift that is believed without the sums showing it
 _OPPOSITE_SHARE = 0.25  # of the largest drift, by which another channel must go the other way
 
 
@@ -55,8 +59,9 @@ class _Sums(NamedTuple):
     freedom: Float[np.ndarray, " run"]
 
 
-# The columns of the sums: the terms of a curve over the scan, the terms of a curve over the run, the channels.
 class _Columns(NamedTuple):
+    """Of the sums: the terms of a curve over the scan, those of a curve over the run, and the channels."""
+
     scan: slice
     run: slice
     logs: slice
@@ -80,16 +85,15 @@ def fit_drift(runs: list[LineEvents], spans: Float[np.ndarray, "run 2"], *, cont
     to_series, to_logs = _independent_series(sums, columns)
     cross = sums.products[:, :, columns.logs] @ to_series
 
-    smooth = fit_curves(
-        sums.products[:, columns.scan, columns.scan].sum(axis=0)[None], cross[:, columns.scan].sum(axis=0)[None]
-    )
+    within = sums.products[:, columns.run, columns.run]
     if len(runs) > 1 and np.diff(spans).sum() >= _LEAST_COVERAGE * np.ptp(whole):
+        smooth = _shared(sums.products[:, columns.scan, columns.scan], cross[:, columns.scan])
         beyond = cross[:, columns.run] - sums.products[:, columns.run, columns.scan] @ smooth.mean[0]
-        misfit = _within_runs(sums.products[:, columns.run, columns.run], beyond).evidence.max()
-        if misfit < _MOST_MISFIT and (continuous or _goes_on_across_runs(sums, columns, smooth.mean[0] @ to_logs)):
+        fits_all_runs = _within_runs(within, beyond).evidence.max() < _MOST_MISFIT
+        if fits_all_runs and (continuous or _goes_on_across_runs(sums, columns, smooth.mean[0] @ to_logs)):
             centre = np.average(sums.means[:, columns.scan], axis=0, weights=sums.events)
             return Drift((_curve(smooth, 0, centre, whole, to_logs),), across_runs=True)
-    own = _within_runs(sums.products[:, columns.run, columns.run], cross[:, columns.run])
+    own = _within_runs(within, cross[:, columns.run])
     curves = (_curve(own, run, sums.means[run, columns.run], span, to_logs) for run, span in enumerate(spans))
     return Drift(tuple(curves), across_runs=False)
 
@@ -130,18 +134,21 @@ def _independent_series(sums: _Sums, columns: _Columns) -> tuple[np.ndarray, np.
     """
     terms = sums.products[:, columns.run, columns.run]
     cross = sums.products[:, columns.run, columns.logs]
-    left = (
-        sums.products[:, columns.logs, columns.logs]
-        - cross.mT @ np.linalg.pinv(terms, hermitian=True, rtol=1e-10) @ cross
-    )
+    explained = cross.mT @ np.linalg.pinv(terms, hermitian=True, rtol=_RANK_TOLERANCE) @ cross
+    left = sums.products[:, columns.logs, columns.logs] - explained
     variances, axes = np.linalg.eigh(left.sum(axis=0) / np.maximum(sums.freedom - terms.shape[1], 1).sum())
     noise = np.sqrt(np.maximum(variances, _LEAST_NOISE**2))
     return axes / noise, (axes * noise).T
 
 
+def _shared(gram: np.ndarray, cross: np.ndarray) -> Curves:
+    """One curve for all runs."""
+    return fit_curves(gram.sum(axis=0, keepdims=True), cross.sum(axis=0, keepdims=True))
+
+
 def _within_runs(gram: np.ndarray, cross: np.ndarray) -> Curves:
     """What all runs do alike, such as a sag, and on top of that each run's own course."""
-    shared = fit_curves(gram.sum(axis=0)[None], cross.sum(axis=0)[None])
+    shared = _shared(gram, cross)
     if len(gram) == 1:
         return shared
     own = fit_curves(gram, cross - gram @ shared.mean[0])
@@ -154,27 +161,32 @@ def _goes_on_across_runs(sums: _Sums, columns: _Columns, weights: Float[np.ndarr
     The summed amplitude hardly depends on position, so the runs' sums follow a drift and ignore a sag. A drift that
     cancels in the sum shows otherwise: what recovers between runs moves all channels the same way.
     """
-    gram = sums.products[:, columns.scan, columns.scan].sum(axis=0)
-    pattern = weights[:, np.einsum("tc,tu,uc->c", weights, gram, weights).argmax()]
-    power = pattern @ gram @ pattern
-    if len(sums.events) < 4 or power <= 0:
+    slopes, errors = _sure_slopes(sums, columns, weights)
+    if len(sums.events) < _FEWEST_RUNS or not len(slopes):
         return False
-    sizes = pattern @ sums.products[:, columns.scan, columns.logs].sum(axis=0) / power
-    squares = np.diag(sums.products[:, columns.logs, columns.logs].sum(axis=0))
-    errors = np.sqrt(np.maximum(squares - power * sizes**2, 0) / sums.freedom.sum() / power)
-    sure = np.abs(sizes) > _SURE_SIGMAS * errors
-    if not sure.any():
-        return False
-
     levels = sums.means[:, columns.logs]
+    drifts = sums.means[:, columns.scan] @ weights
     total = np.logaddexp.reduce(levels, axis=1)
-    expected = total - np.logaddexp.reduce(levels - sums.means[:, columns.scan] @ weights, axis=1)
+    expected = total - np.logaddexp.reduce(levels - drifts, axis=1)
     (followed, _), covariance = np.polyfit(expected, total, 1, cov=True)
-    error = np.sqrt(covariance[0, 0])
-    if (sizes[sure] > 0).any() and (sizes[sure] < -_OPPOSITE_SHARE).any():
-        return bool(followed > min(0.5, 1 - _SURE_SIGMAS * error))
-    error_with_curve = np.hypot(error, (errors / np.abs(sizes))[sure].min())
-    return bool(followed > _SURE_SIGMAS * error and abs(followed - 1) < min(0.5, _SURE_SIGMAS * error_with_curve))
+    margin = _SURE_SIGMAS * np.sqrt(covariance[0, 0])
+    margin_with_curve = np.hypot(margin, _SURE_SIGMAS * (errors / np.abs(slopes)).min())
+    is_shown = followed > margin and abs(followed - 1) < min(_HALFWAY, margin_with_curve)
+    is_refuted = followed < min(_HALFWAY, 1 - margin)
+    both_ways = slopes.max() > 0 and slopes.min() < -_OPPOSITE_SHARE
+    return bool(is_shown or (both_ways and not is_refuted and np.ptp(drifts, axis=0).max() < _LARGEST_UNSHOWN))
+
+
+def _sure_slopes(sums: _Sums, columns: _Columns, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How far the channels move with the one that drifts most, and the errors; for those that surely move."""
+    products = sums.products.sum(axis=0)
+    powers = np.einsum("tc,tu,uc->c", weights, products[columns.scan, columns.scan], weights)
+    power = max(powers.max(), _LEAST_NOISE**2)
+    slopes = weights[:, powers.argmax()] @ products[columns.scan, columns.logs] / power
+    left = np.diag(products[columns.logs, columns.logs]) - power * slopes**2
+    errors = np.sqrt(np.maximum(left / sums.freedom.sum(), _LEAST_NOISE**2) / power)
+    sure = np.abs(slopes) > _SURE_SIGMAS * errors
+    return slopes[sure], errors[sure]
 
 
 def _curve(curves: Curves, group: int, centre: np.ndarray, span: np.ndarray, to_logs: np.ndarray) -> GainCurve:
@@ -183,4 +195,6 @@ def _curve(curves: Curves, group: int, centre: np.ndarray, span: np.ndarray, to_
     terms = basis(share, waves) - centre
     gain = np.exp(terms @ curves.mean[group] @ to_logs).T
     variance = np.einsum("pt,stu,pu,sc->cp", terms, curves.covariance[group], terms, to_logs**2, optimize=True)
-    return GainCurve(np.linspace(*span, len(share)), gain.round(_DIGITS), (gain * np.sqrt(variance)).round(_DIGITS))
+    return GainCurve(
+        np.linspace(span[0], span[1], len(share)), gain.round(_DIGITS), (gain * np.sqrt(variance)).round(_DIGITS)
+    )

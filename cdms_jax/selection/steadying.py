@@ -14,6 +14,7 @@ from cdms_jax.selection.order import numbers
 from cdms_jax.selection.source_runs import SourceRuns
 
 _DRIFTING_WINDOW = 0.11  # of the lines, before the gain is corrected
+_FEWEST_TIMES = 5
 _SOURCE_SIGMAS = 5.0  # in timing, within which an event is taken to be the source's
 
 
@@ -47,7 +48,13 @@ def with_steady_gains(table: pd.DataFrame, scan: SourceRuns) -> tuple[pd.DataFra
         LineEvents(time[run.used], amplitudes[run.used] / line[run.used], covariates[run.used]) for run in followed
     ]
     found = drift.fit_drift(events, np.array([run.span for run in followed]), continuous=scan.settings.continuous_gain)
-    rows_of_curves = [np.concatenate(scan.members)] if found.across_runs else [run.rows for run in followed]
+    # Wrong timestamps make runs of their own, which are short or take no time.
+    timed = [rows for rows in scan.members if len(np.unique(time[rows])) >= _FEWEST_TIMES]
+    rows_of_curves = (
+        [np.concatenate([*timed, *(run.rows for run in followed)])]
+        if found.across_runs
+        else [run.rows for run in followed]
+    )
     for curve, rows in zip(found.curves, rows_of_curves, strict=True):
         gains[rows] = curve.at(time[rows])
     return corrected(table, scan.channels, gains), found

@@ -27,6 +27,7 @@ CHANGES = {
     "small sag": lambda time, random: np.outer(-0.005 * PHASE, ALL),
     "sag in one channel": lambda time, random: np.outer(-0.02 * PHASE, ONE),
     "unequal sags": lambda time, random: np.outer(-PHASE, random.uniform(0, 0.04, 5)),
+    "opposite sags": lambda time, random: np.outer(-0.02 * PHASE, ALTERNATE),
     "warming up": lambda time, random: np.outer(-0.04 * np.exp(-5 * PHASE), ALL),
     "any slope in each run": lambda time, random: PHASE[:, None] * random.normal(0, 0.02, (RUNS, 5))[RUN],
     "daily cycle": lambda time, random: np.outer(0.03 * np.sin(2 * np.pi * time / DAY + random.uniform(0, 6)), ALL),

@@ -42,7 +42,7 @@ def add_data(page: Page, bench: Bench, counts: tuple[int, int]) -> None:
     learning = dataset.x[~held]
     standardised = (learning - learning.mean(axis=0)) / np.maximum(learning.std(axis=0), 1e-300)
     caption = (
-        "The features differ widely in offset and scale until they are standardised. "
+        "The features before and after they are standardised. "
         "Boxes hold half of the model-learning events, whiskers 98%."
     )
     with page.figure("standardising", caption, 2, 1, (9.6, 5), sharex=True) as axes:

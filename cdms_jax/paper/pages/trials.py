@@ -3,11 +3,13 @@
 import numpy as np
 
 from cdms_jax import features
+from cdms_jax.evaluation.intervals import LEVEL, interval_of
 from cdms_jax.evaluation.metrics import metrics_of
 from cdms_jax.evaluation.training import PARTS
 from cdms_jax.paper.bench import Bench, Trial
 from cdms_jax.paper.trials import DEPTHS, Slips
 from cdms_jax.report import plots
+from cdms_jax.report.cells import interval_text
 from cdms_jax.report.clocks import add_clocks
 from cdms_jax.report.exhibits import add_exhibits
 from cdms_jax.report.page import COLOURS, PART_COLOURS, Page, literal
@@ -21,8 +23,7 @@ def add_analytic(page: Page, bench: Bench, trials: dict[str, Trial]) -> None:
         _add_model(page, trial)
     with page.figure(
         "sinh",
-        "One time against position, with the fitted sinh. "
-        "Each position's events spread along the curve's input, which limits the error.",
+        "One time against position, with the fitted sinh.",
         1,
         len(trials),
         (9.6, 3.8),
@@ -61,19 +62,13 @@ def add_networks(page: Page, bench: Bench, trials: dict[str, Trial]) -> None:
         f"{settings.seeds} seeds of {settings.epochs} epochs each."
         + (f" To save time, {'; '.join(lighter)}. Set full=true to run all in full." if lighter else "")
     )
-    caption = (
-        "A network that learns the training positions as classes has a small validation error and a large held-out "
-        "one. Markers are medians, lines the seeds' range."
-    )
+    caption = "Each network's errors. Markers are medians, lines the seeds' range."
     with page.figure("networks", caption, size=(8, 4.4)) as (axis,):
         labels = [f"{name} ({len(trial.dataset.names)} inputs)" for name, trial in trials.items()]
         plots.spreads(axis, labels, {part: [trial.outcome.rmse[part] for trial in trials.values()] for part in PARTS})
         axis.figure.legend(loc="outside upper center", ncols=3)
 
-    caption = (
-        "Learning curves: the seeds' median and central 68%. "
-        "Dropout is on in training, which keeps that curve above validation."
-    )
+    caption = "Learning curves: the seeds' median and central 68%. Dropout is on in training, and off in validation."
     with page.figure("learning_curves", caption, 1, len(DEPTHS), (9.6, 3.2), sharey=True) as axes:
         for axis, name in zip(axes, DEPTHS, strict=True):
             plots.learning_curves(axis, trials[name].outcome.fit.history)
@@ -84,7 +79,7 @@ def add_networks(page: Page, bench: Bench, trials: dict[str, Trial]) -> None:
     hidden = sorted(trials[DEPTHS[0]].outcome.folds[0])[:_MOST_HISTOGRAMS]
     caption = (
         "Predictions at each held-out position (the black line), averaged over seeds. "
-        "Grey ticks mark the training positions, to which deep networks are drawn."
+        "Grey ticks mark the training positions."
     )
     with page.figure("held_out_histograms", caption, len(hidden), 1, (8, 0.6 + 1.7 * len(hidden)), sharex=True) as axes:
         low = dataset.positions.min()
@@ -133,13 +128,13 @@ def add_slips(page: Page, bench: Bench, slips: Slips) -> None:
 def _add_biases(page: Page, figure: str, trials: dict[str, Trial]) -> None:
     caption = (
         "Each position's bias and spread when no event from it is in training. "
-        "A bias is that run's own offset, plus any error of interpolation."
+        "A bias is that run's own offset, plus any error of interpolation. "
+        f"Titles give the RMSE with its {LEVEL:.0%} interval."
     )
     with page.figure(figure, caption, 1, len(trials), (9.6, 3.6), sharey=True) as axes:
         for axis, (name, trial) in zip(axes, trials.items(), strict=True):
-            plots.residuals_by_position(
-                axis, metrics_of(trial.dataset, trial.outcome)["positions"], trial.dataset.targets[0]
-            )
+            metrics = metrics_of(trial.dataset, trial.outcome)
+            plots.residuals_by_position(axis, metrics["positions"], trial.dataset.targets[0])
             axis.get_legend().remove()
-            axis.set_title(f"{name}: {np.median(trial.outcome.rmse['held_out']):.2f} mm")
+            axis.set_title(f"{name}: {interval_text(interval_of(metrics, 'held_out'), unit=' mm')}")
         axes[0].figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
