@@ -14,18 +14,11 @@ from cdms_jax import features, progress, runtime
 from cdms_jax.errors import require
 from cdms_jax.models.base import Estimate, Fit, Model, Params
 from cdms_jax.models.blend import format_1, timing, waveform
-from cdms_jax.models.blend.folds import merit
-from cdms_jax.models.blend.posterior import Opinion
+from cdms_jax.models.blend.mixing import mixture, waveform_share, with_timing
 from cdms_jax.models.blend.runs import slots_of
 from cdms_jax.models.data import TrainingData
 from cdms_jax.models.exhibits import Exhibit, Listing
-from cdms_jax.runtime import matmul
 
-_FADING_POWER = 4
-_FAINTEST_FOR_TIMING = 2.0  # in noise variance over the scan's. Beyond it, the crossings' say fades with its square
-# Error bars are sized where all members speak, and together they err less than each. One alone has about this
-# much more variance.
-_LOSS_ALONE = 0.4
 _SPLITS_ON_A_CORE = 4
 _MATRICES_A_SPLIT = 1024  # about so many covariances and kernel matrices are alive at once
 
@@ -68,26 +61,19 @@ class Blend(Model):
         with progress.task("Fitting", len(slots)) as advance:
             params = runtime.over_groups(fit_group, len(slots), size)
         if amplitudes and not np.isfinite(amplitudes.energy_kev).any():
-            del params["waveform"]["energy_variance"]
+            del params["waveform"]["energy_errors"]
         return Fit(params)
 
     def predict(self, params: Params, x: Float[Array, "event feature"]) -> Estimate:
         if format_1.wrote(params):
             return format_1.predict(params, x)
-        opinions = timing.opinions(params["timing"], x) if "timing" in params else []
         if "waveform" not in params:
-            return _joined(opinions, list(params["weight"]))
+            return mixture(timing.opinions(params["timing"], x), list(params["timing"]["weight"]))
         reading = waveform.read(params["waveform"], x)
-        fading = jnp.minimum(1, _FAINTEST_FOR_TIMING / jnp.nan_to_num(reading.faintness, nan=1)) ** 2
-        *of_timing, of_waveform = params["weight"]
-        weights = [*(weight * fading for weight in of_timing), of_waveform]
-        # Crossings in a trace without a pulse place nothing.
-        no_pulse = jnp.isfinite(reading.faintness) & jnp.isnan(reading.misfit)
-        opinion = reading.opinion
-        if opinions:
-            alone = jnp.where(jnp.isnan(opinions[0].position), 1, 1 - fading[:, None])
-            opinion = opinion._replace(variance=opinion.variance * (1 + _LOSS_ALONE * alone))
-        estimate = _joined([*opinions, opinion], [jnp.where(no_pulse, 0, weight) for weight in weights])
+        if "timing" in params:
+            estimate = with_timing(reading, timing.opinions(params["timing"], x), params)
+        else:
+            estimate = mixture([reading.opinion], [jnp.ones(1)])
         return estimate._replace(energy=reading.energy, energy_spread=reading.energy_spread, misfit=reading.misfit)
 
     def variants(self, params: Params, x: Float[np.ndarray, "event feature"]) -> Iterator[tuple[np.ndarray, Params]]:
@@ -104,13 +90,20 @@ class Blend(Model):
     def describe(self, fit: Fit, names: tuple[str, ...], targets: tuple[str, ...]) -> list[Exhibit]:
         if format_1.wrote(fit.params):
             return []
-        members = {"timing": timing.MEMBERS, "waveform": [waveform.MEMBER]}
-        columns = {
-            "member": [name for part, some in members.items() if part in fit.params for name in some],
-            "weight": fit.params["weight"][0],
-            "error at positions left out (mm)": np.sqrt(fit.params["squared_error"][0]),
-        }
-        return [Listing("The members of the blend, at the scan's energy.", columns)]
+        params = runtime.take(fit.params, 0)
+        share = params.get("waveform_share", float("waveform" in params))
+        rows = []
+        if own := params.get("timing"):
+            rows += zip(timing.MEMBERS, (1 - share) * own["weight"], own["squared_error"] ** 0.5, strict=True)
+        if own := params.get("waveform"):
+            rows.append((waveform.MEMBER, float(share), own["squared_error"] ** 0.5))
+        headings = ("member", "weight", "error at positions left out (mm)")
+        return [
+            Listing(
+                "The members of the blend, at the scan's energy.",
+                dict(zip(headings, zip(*rows, strict=True), strict=True)),
+            )
+        ]
 
 
 class _Shared(NamedTuple):
@@ -132,33 +125,10 @@ def channels_kernel() -> Callable[[Any, Any], Params]:
 
 def _fit(shared: _Shared, slots: Int[Array, " slot"]) -> Params:
     params: Params = {}
-    errors, groups = [], []
     if shared.times:
-        params["timing"], three = timing.fit(shared.times, slots)
-        errors.append(three)
-        groups.append(timing.grouping(three))
+        params["timing"] = timing.fit(shared.times, slots, shared.tolerance)
     if shared.waveforms:
-        params["waveform"], one = waveform.fit(shared.waveforms, slots, shared.line_width)
-        errors.append(one[None])
-        groups.append(jnp.ones((1, 1)))
-    squared_error = jnp.concatenate(errors)
-    grouping = jax.scipy.linalg.block_diag(*groups)
-    votes = matmul(grouping, squared_error)
-    weight = matmul(merit(votes, 1) * merit(votes, _FADING_POWER, shared.tolerance), grouping)
-    return params | {"weight": weight / weight.sum(), "squared_error": squared_error}
-
-
-def _joined(opinions: list[Opinion], weights: list[Array]) -> Estimate:
-    """The mixture of the members that have an opinion of each event. Without any, it is NaN."""
-    positions, variances, noises = (jnp.stack(parts) for parts in zip(*opinions, strict=True))
-    heard = jnp.isfinite(positions[..., :1])
-    share = jnp.where(heard, jnp.stack(jnp.broadcast_arrays(*weights)).reshape(len(weights), -1, 1), 0)
-    share /= share.sum(axis=0, keepdims=True)
-
-    def mean(values: Array) -> Array:
-        return (share * jnp.where(heard, values, 0)).sum(axis=0)
-
-    position = mean(positions)
-    noise = mean(noises)
-    spread = jnp.sqrt(mean(variances + (positions - position[None]) ** 2) + noise)
-    return Estimate(position, spread, noise_spread=jnp.sqrt(noise))
+        params["waveform"] = waveform.fit(shared.waveforms, slots, shared.line_width)
+    if shared.times and shared.waveforms:
+        params["waveform_share"] = waveform_share(params)
+    return params

@@ -22,6 +22,9 @@ _SETTING_POWER = 4
 _LEAST_SCATTER = 1e-6  # of a feature's variance over the scan, which keeps float32 enough for prediction
 _LEAST_MOVEMENT = 1e-3  # of the source within a run, in units of half the scan, for its effect to be taken out
 _DOUBT = (0.5, 25.0)  # how far a new run's offset may be taken to shrink inside the scan, and grow beyond it
+# A channel's response levels off towards the crystal's wall, which no curve through the scan foresees. So the
+# doubt doubles again at this distance from the scan, in units of half its extent.
+_DOUBLING = 0.05
 
 
 class Family(NamedTuple):
@@ -30,12 +33,15 @@ class Family(NamedTuple):
     lengths: tuple[float, ...]
     nuggets: tuple[float, ...]
     poolings: tuple[tuple[float, float, float], ...]
+    pooling_power: int = 0  # above zero, the best pooling takes nearly all the weight
 
 
 # For runs that stand far off any curve, in ways that other runs repeat.
 CAUTIOUS = Family((0.5, 1.0, 2.0), (0.03, 0.1, 0.3), ((0.3, 0.0, 0.0), (1.0, 0.0, 0.0), (3.0, 0.0, 0.0)))
 # For runs whose channels each stray by themselves, by anything from much to nothing.
 ADAPTIVE = Family((1.0, 2.0, 4.0), (3e-4, 0.01, 0.3), ((0.15, 0.3, 0.1),))
+# For waveforms, whose runs either differ in ways of their own, or much as their events do.
+EITHER = ADAPTIVE._replace(poolings=((0.5, 1.0, 0.0), (0.15, 0.5, 0.3)), pooling_power=16)
 
 
 class Forward(NamedTuple):
@@ -76,11 +82,10 @@ def fit_forward(
         return Errors(*(part.reshape(-1, *part.shape[2:]) for part in errors))
 
     each = left_out_errors(errors_at, seen.present)
-    weight = merit(each.total[:, :targets].sum(axis=1), _SETTING_POWER)
-    errors = Errors(*(matmul(weight, part) for part in each))
+    weight = _weights(each.total[:, :targets].sum(axis=1), family)
+    errors = Errors(*(matmul(weight.ravel(), part) for part in each))
 
     curves, covariances = fit_all(seen.present)
-    weight = weight.reshape(covariances.shape[:2])
     covariance = einsum("sp,spfg->fg", weight, covariances)
     unit = jnp.where(jnp.isfinite(deviation), deviation, 0)
     chart = _chart(problem, curves, weight.sum(axis=1), covariance, errors)
@@ -93,6 +98,13 @@ def fit_forward(
         covariance=covariance,
         errors=Errors(*(part * in_mm for part in errors)),
     )
+
+
+def _weights(squared_error: Float[Array, " setting"], family: Family) -> Float[Array, "smoothness pooling"]:
+    grid = (-1, len(family.poolings))
+    of_pooling = merit(squared_error.reshape(grid).min(axis=0), family.pooling_power)
+    weight = merit(squared_error, _SETTING_POWER).reshape(grid) * of_pooling[None]
+    return weight / weight.sum()
 
 
 def _problem(seen: Seen, same_channel: Array, nuisances: Array) -> _Problem:
@@ -156,12 +168,14 @@ def _chart(
     _, variance = _gains(mean_curve(frame.positions)[1], problem.nuisances, covariance)
     claimed = matmul(present, jnp.trace(variance[:, :targets, :targets], axis1=1, axis2=2)) / present.sum()
     growth = jnp.clip(averaged(jax.vmap(Curve.doubt, (0, None))(curves, nodes.points)), *_DOUBT)
+    beyond = 1 + jnp.sqrt(nodes.outside / _DOUBLING)
     return Map(
         nodes=frame.middle_mm[None] + frame.half_mm * nodes.points,
         cell=frame.half_mm * nodes.cell,
         log_prior=nodes.log_prior,
         outside=nodes.outside,
-        doubt=(errors.scatter[:targets].sum() + growth * errors.offset[:targets].sum()) / claimed,
+        doubt=(errors.scatter[:targets].sum() + growth * beyond * errors.offset[:targets].sum()) / claimed,
+        growth=growth,
         curve=curve - curves.centre[:1],
         slope=jnp.moveaxis(slope, 1, 0) / frame.half_mm,
     )

@@ -21,6 +21,7 @@ class Map(NamedTuple):
     log_prior: Float[Array, " node"]
     outside: Float[Array, " node"]  # the distance from the scan, in units of half its extent
     doubt: Float[Array, " node"]  # the squared error over the posterior's variance, which grows beyond the scan
+    growth: Float[Array, " node"]  # the variance of a run's offset, over that at the runs that were left out
     curve: Float[Array, "node axis"]
     slope: Float[Array, "target node axis"]
 

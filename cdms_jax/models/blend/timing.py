@@ -19,6 +19,7 @@ from cdms_jax.runtime import eigh, matmul, solve_positive
 MEMBERS = ("cautious forward model, leading edge", "adaptive forward model", "least squares")
 _LEADING_EDGE = (*features.CROSSINGS[: features.CROSSINGS.index("r70") + 1], "start", "rise")
 _AXES_A_TARGET = 12
+_FADING_POWER = 4
 _NEGLIGIBLE = 1e-12  # of the largest eigenvalue
 
 
@@ -45,21 +46,30 @@ def gather(data: TrainingData, columns: np.ndarray) -> Timing:
     return Timing(sums, _view(names, _LEADING_EDGE), _view(names), columns)
 
 
-def fit(timing: Timing, slots: Int[Array, " slot"]) -> tuple[Params, Float[Array, " member"]]:
-    """The parameters, and the members' squared errors."""
+def fit(timing: Timing, slots: Int[Array, " slot"], tolerance: Array) -> Params:
     seen = seen_in(timing.sums, slots)
     centre = matmul(seen.present, seen.mean[:, : len(timing.columns)]) / seen.present.sum()
     cautious, cautious_error = _fit_view(seen, timing.leading_edge, CAUTIOUS)
     adaptive, adaptive_error = _fit_view(seen, timing.everything, ADAPTIVE)
     line = fit_line(seen, centre)
-    params = {"columns": timing.columns, "centre": centre, "line": line._asdict()}
-    params |= {"cautious": cautious, "adaptive": adaptive}
-    return params, jnp.stack([cautious_error, adaptive_error, line.squared_error.sum()])
+    errors = jnp.stack([cautious_error, adaptive_error, line.squared_error.sum()])
+    return {
+        "columns": timing.columns,
+        "centre": centre,
+        "cautious": cautious,
+        "adaptive": adaptive,
+        "line": line._asdict(),
+        "squared_error": errors,
+        "weight": _weights(errors, tolerance),
+    }
 
 
-def grouping(errors: Float[Array, " member"]) -> Float[Array, "group member"]:
-    """The two forward models share one vote."""
-    return jnp.array([[*merit(errors[:2], RIVAL_POWER), 0], [0, 0, 1]])
+def _weights(errors: Float[Array, " member"], tolerance: Array) -> Float[Array, " member"]:
+    """The two forward models share one vote, and the line has another."""
+    rivals = merit(errors[:2], RIVAL_POWER)
+    votes = jnp.stack([matmul(rivals, errors[:2]), errors[2]])
+    forward, line = merit(votes, 1) * merit(votes, _FADING_POWER, tolerance)
+    return jnp.append(forward * rivals, line) / (forward + line)
 
 
 def opinions(params: Params, x: Float[Array, "event input"]) -> list[Opinion]:

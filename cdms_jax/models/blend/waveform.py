@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from cdms_jax.models.base import Params
-from cdms_jax.models.blend.forward import ADAPTIVE, fit_forward
+from cdms_jax.models.blend.forward import EITHER, fit_forward
 from cdms_jax.models.blend.posterior import Map, Opinion, Posterior, information, posterior, small_inverse
 from cdms_jax.models.blend.runs import RunSums, events_of_runs, run_sums, seen_in
 from cdms_jax.models.blend.shapes import delay_direction, shapes_of
@@ -67,8 +67,7 @@ def gather(data: TrainingData, amplitudes: Amplitudes) -> Waveforms:
     return Waveforms(sums, log_response, faintness, amplitudes.columns, amplitudes.noise, amplitudes.delay_generator)
 
 
-def fit(shared: Waveforms, slots: Int[Array, " slot"], line_width: Array) -> tuple[Params, Float[Array, ""]]:
-    """The parameters, and the squared error of position at the scan's energy."""
+def fit(shared: Waveforms, slots: Int[Array, " slot"], line_width: Array) -> Params:
     channels, templates = shared.columns.shape
     width = channels * templates
     is_height = _is_height(channels, templates)
@@ -82,7 +81,7 @@ def fit(shared: Waveforms, slots: Int[Array, " slot"], line_width: Array) -> tup
     usual = matmul(share, seen.mean[:, :width]).reshape(channels, templates)
     delay = delay_direction(usual, jnp.asarray(shared.delay_generator)).ravel()
     nuisances = jnp.stack([_LOG_ENERGY_PRIOR * is_height, _DELAY_PRIOR_S * delay])
-    model = fit_forward(seen, ADAPTIVE, _same_channel(channels, templates), nuisances)
+    model = fit_forward(seen, EITHER, _same_channel(channels, templates), nuisances)
 
     # The noise of the features, for the scan's usual event.
     faintness = matmul(share, jnp.where(slots >= 0, jnp.asarray(shared.faintness)[slots], 0))
@@ -101,10 +100,11 @@ def fit(shared: Waveforms, slots: Int[Array, " slot"], line_width: Array) -> tup
 
     targets = len(model.chart.cell)
     offset, scatter = (part[targets] * _LOG_ENERGY_PRIOR**2 for part in model.errors)
-    energy_variance = offset + jnp.maximum(scatter - line_width**2, 0)
-    params["energy_variance"] = jnp.where(jnp.isfinite(response).any(), energy_variance, jnp.nan)
+    energy_errors = jnp.stack([offset, jnp.maximum(scatter - line_width**2, 0)])
+    params["energy_errors"] = jnp.where(jnp.isfinite(response).any(), energy_errors, jnp.nan)
     params["whole_energy_floor"] = params["energy_floor"]
-    return params, model.errors.total[:targets].sum()
+    params["squared_error"] = model.errors.total[:targets].sum()
+    return params
 
 
 def for_channels(params: Params, live: Bool[Array, " channel"]) -> Params:
@@ -157,10 +157,12 @@ def read(params: Params, x: Float[Array, "event input"]) -> Reading:
     pulse = jnp.where(significance >= _LEAST_SIGNIFICANCE, 1, jnp.nan)
     opinion = Opinion(found.mean * pulse[:, None], variance, of_noise.variance)
     reading = Reading(opinion, jnp.where(complete, faintness, jnp.nan), None, None, misfit * pulse)
-    if "energy_variance" not in params:
+    if "energy_errors" not in params:
         return reading
-    energy *= jnp.where(jnp.isfinite(params["energy_variance"]), pulse, jnp.nan)
-    return reading._replace(energy=energy, energy_spread=energy * jnp.sqrt(params["energy_variance"] + added_variance))
+    offset, scatter = params["energy_errors"]
+    energy *= jnp.where(jnp.isfinite(offset), pulse, jnp.nan)
+    log_variance = offset * matmul(found.weight, chart.growth) + scatter + added_variance
+    return reading._replace(energy=energy, energy_spread=energy * jnp.sqrt(log_variance))
 
 
 def _at_the_best_fit(
