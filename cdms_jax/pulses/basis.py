@@ -64,7 +64,10 @@ class Basis:
         rows = self._rows(fitted)
         places = np.equal.outer(channels, fitted).astype(float)
         spectra = self.spectra[rows] * np.exp(-1j * self._angles * later)
-        return multi_template.design(spectra, self.noise.inverse(rows), self.heights[rows], places, self.mismatch)
+        noise = self.noise.matrix(rows)
+        return multi_template.design(
+            spectra, noise, self.noise.inverse(rows), self.heights[rows], places, self.mismatch
+        )
 
     def to_record(self) -> dict[str, Any]:
         arrays = {

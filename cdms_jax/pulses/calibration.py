@@ -37,7 +37,7 @@ class Calibration:
     def filters(self, channels: tuple[str, ...], windows: Windows, dead: tuple[str, ...] = ()) -> Filters:
         """What the fits need, for events with these channels. The multi-template fit leaves out the dead ones."""
         noise = self._rows(self.noise_psd, channels, windows.samples // 2 + 1)
-        with np.errstate(invalid="ignore"):
+        with np.errstate(invalid="ignore", divide="ignore"):
             single = optimal_filter.design(self.templates(channels, windows), noise, self.sample_rate_hz, windows.band)
         multi = None
         if self.basis and self.basis.samples == windows.samples:

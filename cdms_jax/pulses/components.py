@@ -22,7 +22,8 @@ def around(
     stressed = pulse * np.polynomial.legendre.legvander(progress, count).T[1:]
     slope = -2j * np.pi * np.arange(len(mean)) / samples
     first, *others = np.fft.rfft(stressed)[:, : len(mean)]
-    return np.array([mean, slope * mean, first, slope**2 * mean, *others])[:count]
+    taper = np.hanning(2 * len(mean) + 1)[len(mean) : -1] ** 2  # or the second derivative is mostly the mean's noise
+    return np.array([mean, slope * mean, first, slope**2 * taper * mean, *others])[:count]
 
 
 def orthogonal(

@@ -94,7 +94,8 @@ def fit_event(
     finite = timing.faults & Fault.NOT_FINITE.value == 0
     multi = multi_template.fit(jnp.where(finite[:, None], spectra, 0), at_trigger, filters.multi, windows)
     faults = jnp.where(filters.judges, _judged_again(timing.faults, multi, windows), timing.faults)
-    timing = timing._replace(faults=faults)
+    idle = (filters.single.signal_to_noise == 0) & (faults & Fault.NO_PULSE.value != 0)
+    timing = timing._replace(faults=faults | bits({Fault.IDLE: idle}))
     return Measurement(*timing, single, multi.amplitudes, multi.delay, multi.chi2, multi.significance)
 
 

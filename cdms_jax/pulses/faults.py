@@ -41,6 +41,7 @@ class Fault(enum.IntFlag):
     FAINT = enum.auto()  # so near the noise that the rules on shape may err
     WEAK = enum.auto()  # too weak for timing, in an event where the multi-template fit finds a pulse
     QUIET = enum.auto()  # weak, and far below the event's other channels
+    IDLE = enum.auto()  # without a pulse, like all this channel's traces in the calibration
 
 
 REPORTED = Fault(Fault.SECOND_RISE - 1)

@@ -26,7 +26,7 @@ def verdicts(faults: Int[np.ndarray | Array, "event channel"]) -> Any:
 
 
 def activity(faults: Int[np.ndarray, "event channel"]) -> Int[np.ndarray, "5 channel"]:
-    """Counts that add up over batches: events, events with any pulse, timed pulses, weak ones, and flat traces."""
+    """Counts that add up over batches: events, events with any pulse, timed pulses, weak ones, and lifeless traces."""
     pulsed = ~has(faults, SILENT)
     weak = has(faults, Fault.WEAK)
     counts = (
@@ -34,16 +34,16 @@ def activity(faults: Int[np.ndarray, "event channel"]) -> Int[np.ndarray, "5 cha
         pulsed.any(axis=1).sum(),
         (pulsed & ~weak).sum(axis=0),
         (weak & ~has(faults, Fault.QUIET)).sum(axis=0),
-        has(faults, Fault.FLAT).sum(axis=0),
+        has(faults, Fault.FLAT | Fault.IDLE).sum(axis=0),
     )
     return np.stack(np.broadcast_arrays(*counts)).astype(np.int64)
 
 
 def live_channels(counts: Int[np.ndarray, "5 channel"]) -> Bool[np.ndarray, " channel"]:
-    """A channel is dead if it is flat throughout, or next to never has a pulse when others do."""
-    events, with_pulse, timed, weak, flat = counts
+    """A channel is dead if it is flat or idle throughout, or next to never has a pulse when others do."""
+    events, with_pulse, timed, weak, lifeless = counts
     unresponsive = (timed < _DEAD_SHARE * with_pulse) & (weak < _DEAD_WEAK_SHARE * with_pulse)
-    dead = (flat == events) | ((with_pulse >= _FEWEST_EVENTS_TO_JUDGE) & unresponsive)
+    dead = (lifeless == events) | ((with_pulse >= _FEWEST_EVENTS_TO_JUDGE) & unresponsive)
     return ~dead | dead.all()
 
 

@@ -45,8 +45,10 @@ class CrossSpectrum:
         coherence[:, np.arange(channels), np.arange(channels)] = 1
         return cls(power, coherence, np.diff(edges))
 
-    def matrix(self) -> Complex[np.ndarray, "channel channel frequency"]:
-        return self._spread(self.coherence, np.sqrt(self.power))
+    def matrix(
+        self, rows: Int[np.ndarray, " fitted"] | slice = slice(None)
+    ) -> Complex[np.ndarray, "fitted fitted frequency"]:
+        return self._spread(self.coherence[:, rows][:, :, rows], np.sqrt(self.power[rows]))
 
     def inverse(self, rows: Int[np.ndarray, " fitted"]) -> Complex[np.ndarray, "fitted fitted frequency"]:
         """2 J⁻¹ for some of the channels, which counts the negative frequencies too. DC gets no weight."""

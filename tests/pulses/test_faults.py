@@ -88,6 +88,7 @@ def test_a_dead_channel_is_reported_and_costs_no_event(dead, caplog):
     assert table.filter(like="PA").isna().all(axis=None)
     assert (table["PBr20"] == 0).all()
     assert table["PCamp"].notna().all()
+    assert cdms.extract(raw[:1], calibration=table)["flags"].tolist() == [""]
 
 
 def test_a_channel_that_drops_out_once_flags_that_event_alone():

@@ -9,7 +9,7 @@ import pytest
 
 import cdms_jax as cdms
 from cdms_jax.features import amplitude_names
-from cdms_jax.pulses import batch
+from cdms_jax.pulses import batch, flags
 from cdms_jax.pulses.noise import CrossSpectrum
 from cdms_jax.pulses.settings import PulseSettings, windows_for
 from cdms_jax.simulation.settings import Faults, SimulateSettings, Triggers
@@ -67,6 +67,7 @@ def test_the_stated_covariance_is_the_scatter_of_noise_alone(correlated):
     pulls = np.linalg.solve(factor, measured.amplitudes.reshape(len(raw), -1).T)
     assert pulls.std() == pytest.approx(1, abs=0.08)
     assert np.abs(pulls.std(axis=1) - 1).max() < 0.2
+    assert measured.significance.std() == pytest.approx(1, abs=0.1)
     assert measured.chi2.mean() == pytest.approx(1, abs=0.06)
 
 
@@ -76,6 +77,13 @@ def test_knowing_that_noise_is_shared_sharpens_the_amplitudes(correlated):
     unaware = replace(calibration, basis=replace(basis, noise=CrossSpectrum.independent(basis.noise.power)))
     ours, theirs = (at_trigger(raw, one).amplitudes.var(axis=0).mean() for one in (calibration, unaware))
     assert ours < 0.85 * theirs
+
+
+def test_shared_noise_does_not_bend_the_delay_of_events_with_unusual_shares(correlated):
+    _, raw = uniform_run(noise_correlation=0.8, spectrum="falling", range_kev=(0.5, 50.0), seed=10)
+    measured = batch.measure(raw, correlated[0].filters(CHANNELS, WINDOWS), WINDOWS)
+    assert measured.delay.std() < 10
+    assert not flags.verdicts(measured.faults).any()
 
 
 @pytest.mark.parametrize("kev", [0.25, 0.6, 1.0, 4.0, 50.0])
