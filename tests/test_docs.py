@@ -3,6 +3,7 @@
 import gzip
 import re
 import shlex
+import sys
 from pathlib import Path
 
 import h5py
@@ -66,6 +67,44 @@ def test_commands(cli, table, data, page):
     cdms.write_table(table, "clean.parquet")
     run_page(cli, page)
     assert any(Path("runs").rglob("report.html"))
+
+
+def test_from_an_own_module_to_a_comparison_with_the_default(cli, table, simulated_file, monkeypatch):
+    """The user's package lies outside ours, and its run is loaded by a new process."""
+    scripts = []
+    for block in blocks("own-models.md", "(?:python|yaml)"):
+        if named := re.match(r"# (\S+/\S+)\n", block):
+            Path(named[1]).parent.mkdir(parents=True, exist_ok=True)
+            Path(named[1]).write_text(block[named.end() :])
+        else:
+            scripts.append(block)
+    cdms.write_table(table, "clean.parquet")
+    Path("scan.h5").symlink_to(simulated_file)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(*words):
+        if words[0] != "predict":
+            return cli(*words)
+        result = samples.run_command(*words)
+        assert result.returncode == 0, result.stderr
+        return result
+
+    run_page(run, "own-models.md")
+    (best,) = Path("runs/mine").glob("*0.1-*")
+    predicted = pd.read_csv("positions.csv")
+    np.testing.assert_allclose(predicted["y_pred"], pd.read_csv(best / "predictions.csv")["y_pred"], atol=1e-3)
+    assert (predicted["y_pred"] - table["y"]).std() < 2.5
+    page = Path("runs/mine/report.html").read_text()
+    assert page.count(">MyNet</td>") == 2 * page.count(">blend</td>") > 0
+    assert re.search("worse|cannot be told apart", page)
+    cli("predict", best, "scan.h5", "-o", "unnamed.csv", fails="your own model MyNet")
+    cli("train", "clean.parquet", "--settings", best / "settings.yaml", fails="model is your own MyNet")
+
+    names = {}
+    exec("".join(scripts), names)
+    assert (names["predicted"]["y_pred"] - table["y"]).std() < 2.5
+    assert names["line"].metrics["inner_rmse_mm"] < table["y"].std() / 2
+    del sys.modules["my_package"]
 
 
 def test_python_examples(tmp_path, monkeypatch):

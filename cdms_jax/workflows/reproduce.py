@@ -23,7 +23,7 @@ from cdms_jax.paper.pages import trials as trial_sections
 from cdms_jax.paper.published import PUBLISHED
 from cdms_jax.paper.settings import StudySettings
 from cdms_jax.report.page import Page
-from cdms_jax.settings import build, plain
+from cdms_jax.settings import build, plain, preset
 from cdms_jax.table.files import write_table
 from cdms_jax.table.record import Record
 from cdms_jax.workflows.provenance import provenance
@@ -94,13 +94,13 @@ class Study:
         return page
 
 
-def reproduce(table: TableInput = None, **settings: Any) -> Study:
+def reproduce(table: TableInput = None, settings: StudySettings | None = None, **chosen: Any) -> Study:
     """Run the paper's analyses on a table; with none, on the published scan, beside the published figures.
 
     The settings are those of `cdms reproduce`, such as `analyses=["linear", "importance"]`.
     """
-    chosen = build(StudySettings, settings)
-    return study_of(open_scan(table), chosen)
+    checked = build(StudySettings, preset("settings", settings) | chosen)
+    return study_of(open_scan(table), checked)
 
 
 def study_of(scan: Scan, settings: StudySettings, journal: Journal | None = None) -> Study:

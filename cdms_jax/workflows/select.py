@@ -14,13 +14,15 @@ from cdms_jax.io.tables.read import TableSettings, tidy_frame
 from cdms_jax.io.tables.write import check_table_output
 from cdms_jax.selection.selecting import Selection, select_events
 from cdms_jax.selection.settings import SelectSettings
-from cdms_jax.settings import build
+from cdms_jax.settings import build, preset
 from cdms_jax.table.files import read_files, write_table
 from cdms_jax.table.labelling import labelled
 from cdms_jax.table.record import Record
 
 
-def select(table: pd.DataFrame, *, labels: LabelsInput | None = None, **settings: Any) -> pd.DataFrame:
+def select(
+    table: pd.DataFrame, settings: SelectSettings | None = None, *, labels: LabelsInput | None = None, **chosen: Any
+) -> pd.DataFrame:
     """A copy of the table with aligned times, corrected amplitudes, and the columns `cuts` and `energy`.
 
     The columns `P?shift` and `P?gain` hold any corrections.
@@ -29,7 +31,7 @@ def select(table: pd.DataFrame, *, labels: LabelsInput | None = None, **settings
     """
     with blame("The table"):
         table = labelled(tidy_frame(table), labels)
-    return selection_of(table, build(SelectSettings, settings), "The table").table
+    return selection_of(table, build(SelectSettings, preset("settings", settings) | chosen), "The table").table
 
 
 def selection_of(table: pd.DataFrame, settings: SelectSettings, name: str) -> Selection:

@@ -20,10 +20,13 @@ from cdms_jax.simulation.truth import plant
 GROUPS = ("detector", "instability")  # the settings that have presets in conf/
 
 
-def simulate(output: PathLike, *, overwrite: bool = False, **settings: Any) -> pd.DataFrame:
+def simulate(
+    output: PathLike, settings: SimulateSettings | None = None, *, overwrite: bool = False, **keywords: Any
+) -> pd.DataFrame:
     """Write simulated events to an .h5 file, and return each event's truth, which the file also holds."""
-    presets = {group: preset(group, settings.get(group)) for group in GROUPS}
-    chosen = build(SimulateSettings, settings | presets)
+    values = preset("settings", settings) | keywords
+    presets = {group: preset(group, values.get(group)) for group in GROUPS}
+    chosen = build(SimulateSettings, values | presets)
     path = as_path(output)
     require(path.suffix.lower() in (".h5", ".hdf5"), f"{path}: the name must end in .h5.")
     truth = plant(chosen)

@@ -65,7 +65,7 @@ def train(
 
     `labels` gives positions by file or series. Settings are keywords, on top of any `settings` object.
     """
-    values = preset("settings", settings) if settings else {}
+    values = preset("settings", settings)
     if "model" in chosen and not takes_trainer(chosen["model"]):
         values.pop("trainer", None)
     checked = TrainSettings.from_mapping(values | chosen)

@@ -116,3 +116,38 @@ def test_every_experiment_gives_valid_distinct_jobs(cli, ridge_run, monkeypatch,
     cli("train", "-m", f"experiment={name}", "seeds=3", "-o", "sweep")
     assert len(set(map(repr, jobs))) == len(jobs) >= (1 if name in ("early_stopping", "few_inputs") else 3)
     assert {job.seeds for job in jobs} == {3}
+
+
+def test_overwrite_redoes_a_sweep_and_drops_the_earlier_ones_runs(cli, saved):
+    words = ("train", "-m", saved, "model=ridge", "features=reduced", "-o", "sweep")
+    cli(*words, "model.alpha=1,2")
+    (again, stamp), (dropped, _) = sorted(finished("sweep").items())
+    (dropped / "notes.txt").write_text("mine")
+    cli(*words, "model.alpha=1,3", "--overwrite")
+    assert len(finished("sweep")) == 2
+    assert finished("sweep")[again] != stamp
+    assert [path.name for path in dropped.iterdir()] == ["notes.txt"]
+    for name in ("metrics.json", "report.html"):
+        cli("report", "sweep", "-o", again / name, "--overwrite", fails="would overwrite the input")
+
+
+def test_in_a_sweep_over_models_the_trainer_is_for_the_networks(cli, ridge_run, monkeypatch):
+    jobs = []
+
+    def record(files, reading, settings, parent, label, **options):
+        jobs.append(settings)
+        return shutil.copytree(ridge_run, parent / str(len(jobs)))
+
+    monkeypatch.setattr(sweep, "run_job", record)
+    cli("train", "-m", "model=ols,dnn2", "trainer.epochs=5", "-o", "sweep")
+    assert ["trainer" in job.to_mapping() for job in jobs] == [False, True]
+    assert jobs[1].model.trainer.epochs == 5
+    cli(
+        "train",
+        "-m",
+        "model=ols,ridge",
+        "trainer.epochs=5",
+        "-o",
+        "linear",
+        fails="no model of this sweep is a network",
+    )
