@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Complex, Float, Int
 
 from cdms_jax.io import record
-from cdms_jax.pulses import multi_template
-from cdms_jax.pulses.multi_template import MultiFilter
+from cdms_jax.pulses import multi_filter
+from cdms_jax.pulses.multi_filter import MultiFilter
 from cdms_jax.pulses.noise import CrossSpectrum
 
 
@@ -29,6 +29,8 @@ class Basis:
     units: Float[np.ndarray, " channel"]  # what a count is in the table's columns
     mismatch: float  # the share of a pulse that templates from so few events may fail to describe
     noise_is_rough: bool  # it comes from baselines alone, which miss the low frequencies
+    # Slow drift is no stationary noise. Each row is a pattern that it adds to the amplitudes, at its usual size.
+    drift: Float[np.ndarray, "pattern channel template"]
 
     @property
     def count(self) -> int:
@@ -42,9 +44,18 @@ class Basis:
         """Of the amplitudes when just these channels are fitted: a channel at a time, in the table's units."""
         rows = self._rows(channels)
         units = np.repeat(self.units[rows], self.count)
-        return multi_template.amplitude_covariance(self.spectra[rows], self.noise.inverse(rows)) * np.outer(
-            units, units
-        )
+        stationary = multi_filter.amplitude_covariance(self.spectra[rows], self.noise.inverse(rows))
+        drift = self.drift[:, rows].reshape(len(self.drift), len(units))
+        return (stationary + drift.T @ drift) * np.outer(units, units)
+
+    def amplitudes_of(
+        self, spectra: Complex[np.ndarray, "event channel frequency"]
+    ) -> Float[np.ndarray, "event amplitude"]:
+        """Without a delay, in counts."""
+        inverse_noise = self.noise.inverse(self._rows(None))
+        weighted = np.einsum("cdf,edf->ecf", inverse_noise, spectra, optimize=True)
+        projections = np.einsum("cmf,ecf->ecm", self.spectra.conj(), weighted, optimize=True).real
+        return projections.reshape(len(spectra), -1) @ multi_filter.amplitude_covariance(self.spectra, inverse_noise)
 
     def delay_matrices(
         self, samples: float, channels: Sequence[str] | None = None
@@ -65,9 +76,7 @@ class Basis:
         places = np.equal.outer(channels, fitted).astype(float)
         spectra = self.spectra[rows] * np.exp(-1j * self._angles * later)
         noise = self.noise.matrix(rows)
-        return multi_template.design(
-            spectra, noise, self.noise.inverse(rows), self.heights[rows], places, self.mismatch
-        )
+        return multi_filter.design(spectra, noise, self.noise.inverse(rows), self.heights[rows], places, self.mismatch)
 
     def to_record(self) -> dict[str, Any]:
         arrays = {
@@ -77,6 +86,7 @@ class Basis:
             "widths": self.noise.widths,
             "heights": self.heights,
             "units": self.units,
+            "drift": self.drift,
         }
         packed = {name: record.packed(values) for name, values in arrays.items()}
         return {name: getattr(self, name) for name in ("channels", "samples", "mismatch", "noise_is_rough")} | packed
@@ -93,6 +103,7 @@ class Basis:
             noise=CrossSpectrum(array("power"), array("coherence").view(complex), array("widths").astype(int)),
             heights=array("heights"),
             units=array("units"),
+            drift=array("drift"),
             mismatch=entry["mismatch"],
             noise_is_rough=entry["noise_is_rough"],
         )

@@ -12,7 +12,8 @@ from cdms_jax.pulses import multi_template, optimal_filter
 from cdms_jax.pulses.crossings import crossing_times, find_pulse
 from cdms_jax.pulses.faults import REPORTED, SILENT, UNREADABLE, Fault, bits, find_faults
 from cdms_jax.pulses.filters import smoothed, subtract_baseline
-from cdms_jax.pulses.multi_template import MultiFilter, MultiFit
+from cdms_jax.pulses.multi_filter import MultiFilter
+from cdms_jax.pulses.multi_template import MultiFit
 from cdms_jax.pulses.optimal_filter import Filter
 from cdms_jax.pulses.settings import Windows
 

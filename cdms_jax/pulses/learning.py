@@ -25,6 +25,7 @@ _MISMATCH_OF_ONE_PULSE = 0.4  # it falls as the root of their number
 _FIRST_MISMATCH = 0.15  # of the first fit's templates
 _FIRST_CHI2 = 1.2  # over the median of the first fit
 _ROUNDS = 2
+_ABOVE_CHANCE = 1.3
 _MOST_NOISE_VALUES = 2**22  # in the cross-spectrum, which narrows the band for very many channels of long traces
 
 
@@ -55,6 +56,7 @@ def learn_basis(
         units=units[rows],
         mismatch=_MISMATCH_OF_ONE_PULSE / math.sqrt(fewest),
         noise_is_rough=True,
+        drift=np.zeros((0, len(rows), count)),
     )
     filters = replace(calibration, basis=basis).filters(calibration.channels, windows)
     first = batch.measure(sample.traces, filters, windows, sample.is_random)
@@ -81,7 +83,19 @@ def learn_basis(
 
 def _with_known_noise(basis: Basis, pulses: list[np.ndarray] | None, randoms: np.ndarray, floor: np.ndarray) -> Basis:
     noise = CrossSpectrum.of(ordinary(randoms, smoothed_power(randoms, floor)), floor)
-    return replace(basis, spectra=_improved(basis.spectra, pulses, noise.power), noise=noise, noise_is_rough=False)
+    basis = replace(basis, spectra=_improved(basis.spectra, pulses, noise.power), noise=noise, noise_is_rough=False)
+    return replace(basis, drift=_drift(basis, randoms))
+
+
+def _drift(basis: Basis, randoms: np.ndarray) -> Float[np.ndarray, "pattern channel template"]:
+    """The ways in which the amplitudes of random triggers scatter more than the noise spectrum and chance explain."""
+    factor = np.linalg.cholesky(replace(basis, units=np.ones_like(basis.units)).noise_covariance())
+    pulls = np.linalg.solve(factor, basis.amplitudes_of(randoms).T)
+    variances, directions = np.linalg.eigh(pulls @ pulls.T / len(randoms))
+    crowding = len(pulls) / len(randoms)
+    real = variances > _ABOVE_CHANCE * (1 + math.sqrt(crowding)) ** 2  # Marchenko and Pastur's edge
+    patterns = factor @ directions[:, real] * np.sqrt(variances[real] - 1 - crowding)
+    return patterns.T.reshape(real.sum(), *basis.spectra.shape[:2])
 
 
 def _with_noise_left_over(

@@ -31,7 +31,7 @@ class Limits:
     flat_top: float = 0.6  # width at 95 % over width at 80 %; a parabola has 0.5
     flat_top_rise_times: float = 3.0  # width at 95 % over the 10 to 90 % rise time
     fit_sigmas: float = 5.0  # a pulse too weak for timing must stand this far above the noise in the fit
-    chi2: float = 1.25  # of the multi-template fit of a weak pulse, over its degrees of freedom
+    chi2: float = 1.15  # of the multi-template fit of a weak pulse, over what the event's own noise gives
     mismatch: float = 0.03  # what that fit may leave over of a large pulse
 
     def __post_init__(self) -> None:

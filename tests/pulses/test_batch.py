@@ -7,9 +7,7 @@ import pytest
 import cdms_jax as cdms
 from cdms_jax import runtime
 from cdms_jax.pulses import batch
-from cdms_jax.pulses.settings import PulseSettings, windows_for
-
-WINDOWS = windows_for(PulseSettings(), samples=4096, sample_rate_hz=1.25e6, trigger=500)
+from scripts.studies.multi_template import WINDOWS
 
 
 @pytest.fixture

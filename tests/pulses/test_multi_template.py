@@ -1,7 +1,5 @@
 """The joint fit, on simulated events. The calibration is that of the shared line scan, which has no random triggers."""
 
-from dataclasses import replace
-
 import h5py
 import numpy as np
 import pandas as pd
@@ -10,30 +8,11 @@ import pytest
 import cdms_jax as cdms
 from cdms_jax.features import amplitude_names
 from cdms_jax.pulses import batch, flags
-from cdms_jax.pulses.noise import CrossSpectrum
-from cdms_jax.pulses.settings import PulseSettings, windows_for
-from cdms_jax.simulation.settings import Faults, SimulateSettings, Triggers
-from cdms_jax.simulation.traces import trace_batches
-from cdms_jax.simulation.truth import plant
+from cdms_jax.simulation.settings import Faults, Triggers
 from scripts.benchmarks import peers
+from scripts.studies.multi_template import CHANNELS, WINDOWS, at_trigger, noise, unaware_of_shared_noise, uniform_run
 
-CHANNELS = tuple("ABCDF")
 NAMES = list(amplitude_names(CHANNELS, 8))
-WINDOWS = windows_for(PulseSettings(), samples=4096, sample_rate_hz=1.25e6, trigger=500)
-
-
-def uniform_run(events=190, **settings):
-    chosen = SimulateSettings(uniform="face", events=events, **{"seed": 7} | settings)
-    truth = plant(chosen)
-    return truth, np.concatenate(list(trace_batches(truth, chosen)))
-
-
-def noise(events=300, **settings):
-    return uniform_run(events, triggers=Triggers(random=1.0), **settings)[1]
-
-
-def at_trigger(raw, calibration, dead=()):
-    return batch.measure(raw, calibration.filters(CHANNELS, WINDOWS, dead), WINDOWS, np.ones(len(raw), bool))
 
 
 @pytest.fixture(scope="module")
@@ -73,8 +52,7 @@ def test_the_stated_covariance_is_the_scatter_of_noise_alone(correlated):
 
 def test_knowing_that_noise_is_shared_sharpens_the_amplitudes(correlated):
     calibration, raw = correlated
-    basis = calibration.basis
-    unaware = replace(calibration, basis=replace(basis, noise=CrossSpectrum.independent(basis.noise.power)))
+    unaware = unaware_of_shared_noise(calibration)
     ours, theirs = (at_trigger(raw, one).amplitudes.var(axis=0).mean() for one in (calibration, unaware))
     assert ours < 0.85 * theirs
 
@@ -109,6 +87,24 @@ def test_noise_alone_has_no_pulse(table):
         result = cdms.extract(noise(190), calibration=calibration)
         assert set(result["flags"]) == {"no_pulse:A+B+C+D+F"}
         assert result.filter(like="amp").isna().all(axis=None)
+
+
+def test_a_noisier_day_flags_no_sound_event_and_makes_no_pulse_of_noise(table):
+    result = cdms.extract(uniform_run(lines_kev=(0.3,), noise_counts=20.0)[1], calibration=table)
+    assert set(result["flags"]) == {""}
+    assert result["fit_chi2"].median() == pytest.approx((20 / 12) ** 2, rel=0.04)
+    assert cdms.extract(noise(190, noise_counts=30.0), calibration=table)["flags"].str.startswith("no_pulse").all()
+
+
+def test_random_triggers_show_what_mains_hum_adds_to_the_amplitudes(tmp_path):
+    truth, raw = uniform_run(600, triggers=Triggers(random=0.5))
+    phases = np.random.default_rng(0).random((600, 1, 1)) + 60 * np.arange(4096) / 1.25e6
+    raw = (raw + 20 * np.sin(2 * np.pi * phases)).astype(np.uint16)
+    np.savez(tmp_path / "hum.npz", traces=raw, trigger_type=truth["trigger_type"])
+    result = cdms.extract(tmp_path / "hum.npz")
+    stated = np.sqrt(np.diag(cdms.calibration_of(result).basis.noise_covariance()))
+    assert (result["flags"][truth["trigger_type"] == 1] == "").all()
+    assert (result.loc[truth["trigger_type"] == 2, NAMES].std() / stated).between(0.6, 1.2).all()
 
 
 def test_pile_up_and_glitches_among_weak_events_are_bad_fits(table):
