@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import inspect
 import math
 import numbers
 import types
@@ -78,7 +77,7 @@ def described(value: Any) -> Any:
         return [described(item) for item in value]
     if isinstance(value, functools.partial):
         return described(value.func) | described(value.keywords)
-    if inspect.isclass(value) or inspect.isroutine(value):
+    if callable(value) and hasattr(value, "__name__"):
         return {OWN: value.__name__}
     return {OWN: type(value).__name__} | described(_arguments_of(value))
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from cdms_jax import runtime
-from cdms_jax.models.applying import each_seed, pooled
+from cdms_jax.models.applying import compiled, each_seed, pooled
 from cdms_jax.models.base import Estimate, Model, Params
 
 _TILE_EVENTS = 256
@@ -85,6 +85,5 @@ def score_kernel(model: Model) -> Callable[[Any, Any], Score]:
         by_seed, by_event = (jnp.stack([part.sum(axis=axis) for part in parts], axis=1) for axis in (1, 0))
         return Score(pooled(seeds), by_event, by_seed)
 
-    return runtime.compile_sharded(
-        lambda shared, tiles: runtime.map_items(functools.partial(score_tile, shared), tiles)
-    )
+    over = runtime.map_items if model.is_traceable else jax.lax.map
+    return compiled(model, lambda shared, tiles: over(functools.partial(score_tile, shared), tiles))

@@ -17,6 +17,7 @@ from cdms_jax.evaluation.settings import TrainSettings
 from cdms_jax.evaluation.splits import Hidden
 from cdms_jax.evaluation.unseen import Unseen, unseen_events
 from cdms_jax.models.base import Estimate, Fit
+from cdms_jax.models.own.checks import checked_fit
 
 PART_NAMES = {"train": "training", "validation": "validation", "held_out": "held-out"}
 PARTS = tuple(PART_NAMES)
@@ -55,7 +56,7 @@ class _Scored(NamedTuple):
 def run_training(dataset: Dataset, settings: TrainSettings) -> Outcome:
     plan = plan_for(dataset, settings)
     data = splits.training_data(dataset, list(plan.rows), settings.split)
-    fit = settings.model.fit(data)
+    fit = checked_fit(settings.model, data)
     diverged = fit.history.get("diverged", np.zeros(len(plan.rows), bool))
     sound = _sound_seeds(plan, diverged)
     scorer = Scorer(settings.model, fit.params, data.x, data.y)

@@ -15,7 +15,7 @@ from cdms_jax.errors import require
 from cdms_jax.inference.clocks import ClockPolicy
 from cdms_jax.inference.likeness import Likeness
 from cdms_jax.inference.region import Region
-from cdms_jax.models.applying import each_seed, pooled
+from cdms_jax.models.applying import compiled, each_seed, pooled
 from cdms_jax.models.base import Estimate, Model, Params
 from cdms_jax.table import derived
 from cdms_jax.table.intake import Intake
@@ -73,6 +73,7 @@ class Predictor:
             jnp.shape(x)[-1:] == (len(self.names),),
             f"The last axis must hold the model's {len(self.names)} features, but the shape is {jnp.shape(x)}.",
         )
+        require(self.model.is_traceable, "This model predicts outside JAX, and so is no JAX function. Use `predict`.")
         shared = jax.tree.map(jnp.asarray, self._arrays)
         estimate = _predict(self.model.for_prediction(), shared, jnp.reshape(x, (-1, len(self.names))).astype(float))
         return jax.tree.map(lambda leaf: leaf.reshape(jnp.shape(x)[:-1] + leaf.shape[1:]), estimate)
@@ -80,7 +81,7 @@ class Predictor:
 
 @functools.cache
 def prediction_kernel(model: Model) -> Callable[[Any, Any], Estimate]:
-    return runtime.compile_sharded(functools.partial(_predict, model))
+    return compiled(model, functools.partial(_predict, model))
 
 
 def _predict(model: Model, arrays: tuple[Params, Array, Region | None], x: Float[Array, "event feature"]) -> Estimate:

@@ -1,17 +1,39 @@
 """One estimate from all of a model's seeds."""
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from cdms_jax import runtime
 from cdms_jax.models.base import Estimate, Model, Params
+
+T = TypeVar("T")
 
 _SEEDS_TOGETHER = 64
 
 
+def compiled(model: Model, function: Callable[[Any, Any], T], *, sharded: bool = True) -> Callable[[Any, Any], T]:
+    """A function that calls `model.predict`. For a model outside JAX it runs step by step, and its maps are loops.
+
+    A callback from a compiled program would do the same, but deadlocks once every thread of XLA's is in one.
+    """
+    if model.is_traceable:
+        return runtime.compile_sharded(function) if sharded else jax.jit(function)
+
+    def step_by_step(shared: Any, batch: Any) -> T:
+        with jax.disable_jit():
+            return function(*jax.tree.map(jnp.asarray, (shared, batch)))
+
+    return step_by_step
+
+
 def each_seed(model: Model, params: Params, x: Float[Array, "event feature"]) -> Estimate:
     """With a leading seed axis."""
-    return jax.lax.map(lambda one: model.predict(one, x), params, batch_size=_SEEDS_TOGETHER)
+    together = _SEEDS_TOGETHER if model.is_traceable else None
+    return jax.lax.map(lambda one: model.predict(one, x), params, batch_size=together)
 
 
 def pooled(seeds: Estimate) -> Estimate:

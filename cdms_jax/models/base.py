@@ -44,6 +44,7 @@ class Model(abc.ABC):
 
     kind: ClassVar[str]
     uses_seed: ClassVar[bool] = True  # if not, one fit serves every seed
+    is_traceable: ClassVar[bool] = True  # if not, `predict` gets arrays with values, and may leave JAX
     reads_waveforms: ClassVar[bool] = False  # if so, `features=auto` adds the multi-template amplitudes
 
     def columns(self) -> tuple[str, ...] | None:

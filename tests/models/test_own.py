@@ -9,6 +9,7 @@ import optax
 import pytest
 
 import cdms_jax as cdms
+from cdms_jax.models.own import estimator
 from tests import samples
 
 TABLE = samples.linear_table()
@@ -32,7 +33,7 @@ class Constant(nn.Module):
     columns: int = 1
 
     @nn.compact
-    def __call__(self, x, train):
+    def __call__(self, x, *, train):
         return jnp.full((len(x), self.columns), self.param("level", nn.initializers.zeros, ()))
 
 
@@ -138,7 +139,23 @@ def test_a_subclass_of_model_is_evaluated_described_saved_and_loaded(tmp_path):
     )
 
 
-def test_a_regressor_gets_the_splits_and_error_bars_of_ours_and_is_never_pickled(tmp_path):
+@pytest.mark.parametrize(
+    ("method", "result", "message"),
+    [
+        ("fit", cdms.Fit({"line": np.ones((1, 2, 1))}), r"first axis over the 7 splits, but \['line'\]"),
+        ("fit", {}, "must return Fit"),
+        ("predict", cdms.Estimate(np.ones(7)), r"\(event, target\), here \(7, 1\)"),
+        ("predict", np.ones((7, 1)), "must return an Estimate"),
+    ],
+)
+def test_a_subclass_that_returns_the_wrong_thing_is_refused(method, result, message):
+    wrong = type("Wrong", (Line,), {method: lambda *_: result})
+    with pytest.raises(cdms.CdmsError, match=message):
+        cdms.train(TABLE, model=wrong(), features=FEATURES)
+
+
+def test_a_regressor_gets_the_splits_and_error_bars_of_ours_and_is_never_pickled(tmp_path, monkeypatch):
+    monkeypatch.setattr(estimator, "_MOST_OTHERS_KEPT", 4)  # so that some fits are remembered, or made again
     linear = pytest.importorskip("sklearn.linear_model")
     table = TABLE.assign(x=TABLE["y"] ** 2 / 50)
     theirs, ours = (
@@ -147,6 +164,7 @@ def test_a_regressor_gets_the_splits_and_error_bars_of_ours_and_is_never_pickled
     )
     columns = ["x_pred", "y_pred", "y_sigma"]
     np.testing.assert_allclose(theirs.predictions[columns], ours.predictions[columns], rtol=1e-6, atol=1e-8)
+    np.testing.assert_allclose(theirs.fiducial(20), ours.fiducial(20), atol=1e-6)
     new = table.assign(f0=table["f0"].where(table.index > 0) + 0.01)
     np.testing.assert_allclose(theirs.predict(new)[columns], ours.predict(new)[columns], rtol=1e-6, atol=1e-8)
     opened = cdms.load(theirs.save(tmp_path / "run"))

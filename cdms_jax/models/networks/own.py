@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from cdms_jax.errors import CdmsError, require
+from cdms_jax.errors import require
 from cdms_jax.models.base import Params
 from cdms_jax.models.networks import draws
 from cdms_jax.models.networks.draws import Noise
@@ -27,13 +27,14 @@ class OwnNetwork(Network):
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "identity", self.own if is_hashable(self.own) else id(self.own))
-        try:
-            inspect.signature(self.own).bind("x", "train")
-        except (TypeError, ValueError) as error:
-            raise CdmsError(f"{type(self.own).__name__} must have a method __call__(self, x, train).") from error
+        require(
+            self._takes("x", "train") or self._takes("x", train=True),
+            f"{type(self.own).__name__} must have a method __call__(self, x, train).",
+        )
 
     def init(self, key: Array, x: Array, targets: int) -> Params:
-        output, variables = self.own.init_with_output({"params": key, "dropout": jax.random.fold_in(key, 0)}, x, True)
+        streams = {"params": key, "dropout": jax.random.fold_in(key, 0)}
+        output, variables = self.own.init_with_output(streams, x, True, method=self._call)
         shape = getattr(output, "shape", None)
         require(
             shape == (len(x), targets) or (shape == (len(x),) and targets == 1),
@@ -46,6 +47,16 @@ class OwnNetwork(Network):
         streams = None if noise is None else {"dropout": draws.key_of(noise.salt)}
         with jax.default_matmul_precision("highest"):  # a GPU would otherwise round to TF32
             output, statistics = self.own.apply(
-                variables, x, noise is not None, rngs=streams, mutable=collections_of(variables)
+                variables, x, noise is not None, method=self._call, rngs=streams, mutable=collections_of(variables)
             )
         return output.reshape(len(x), -1).astype(jnp.float32), statistics
+
+    def _call(self, module: Any, x: Array, train: bool) -> Any:
+        return module(x, train) if self._takes("x", "train") else module(x, train=train)
+
+    def _takes(self, *arguments: Any, **keywords: Any) -> bool:
+        try:
+            inspect.signature(self.own).bind(*arguments, **keywords)
+        except (TypeError, ValueError):
+            return False
+        return True

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -46,6 +45,7 @@ class _Remembered(NamedTuple):
 class Regressor(Model):
     """Fitted to standardised features. An estimator's `random_state`, where unset, is the split's seed."""
 
+    is_traceable = False
     own: Any
     fits: list[_Fitted | _Remembered] = field(default_factory=list, repr=False)  # which the parameters point into
 
@@ -68,9 +68,7 @@ class Regressor(Model):
 
         def fit_split(split: int) -> tuple[_Fitted | _Remembered, np.ndarray | None]:
             fitted = fitted_to(split)
-            # An estimator that cannot predict fails here, and not inside a compiled program.
-            positions = fitted(data.x[:1] if is_kept[split] else data.x)
-            kept = fitted if is_kept[split] else _Remembered(rows, positions, functools.partial(refit, split))
+            kept = fitted if is_kept[split] else _Remembered(rows, fitted(data.x), functools.partial(refit, split))
             advance(1)
             return kept, getattr(fitted.estimators[0], "feature_importances_", None)
 
@@ -80,15 +78,10 @@ class Regressor(Model):
         self.fits.extend(fits)
         has_importances = np.shape(importances[0]) == (len(data.names),)
         history = {"importances": np.array(importances)} if has_importances else {}
-        return Fit({"fit": numbers, "target_mean": np.asarray(data.moments.target_mean)}, history)
+        return Fit({"fit": numbers}, history)
 
     def predict(self, params: Params, x: Float[Array, "event feature"]) -> Estimate:
-        # The values cross as bits: the callback's thread is outside double precision, and would round them.
-        bits = jax.lax.bitcast_convert_type(x, jnp.uint32)
-        result = jax.ShapeDtypeStruct((len(x), len(params["target_mean"]), *bits.shape[2:]), jnp.uint32)
-        on_host = functools.partial(self._on_host, x.dtype)
-        bits = jax.pure_callback(on_host, result, params["fit"].astype(jnp.int32), bits, vmap_method="sequential")
-        return Estimate(jax.lax.bitcast_convert_type(bits, x.dtype))
+        return Estimate(jnp.asarray(self.fits[int(params["fit"])](np.asarray(x, float)), x.dtype))
 
     def describe(self, fit: Fit, names: tuple[str, ...], targets: tuple[str, ...]) -> list[Exhibit]:
         exhibits: list[Exhibit] = ["The estimator is not saved: this run's folder holds its evaluation only."]
@@ -106,8 +99,3 @@ class Regressor(Model):
             estimator.set_params(**dict.fromkeys(unset, seed))
         estimator.fit(x, y)
         return estimator
-
-    def _on_host(self, dtype: np.dtype, number: Array, bits: Array) -> np.ndarray:
-        x = np.ascontiguousarray(bits).view(dtype).reshape(len(bits), -1)
-        positions = np.ascontiguousarray(self.fits[int(number)](x.astype(float)), dtype)
-        return positions.view(np.uint32).reshape(*positions.shape, *bits.shape[2:])

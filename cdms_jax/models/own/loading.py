@@ -10,13 +10,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
 from cdms_jax import runtime
 from cdms_jax.errors import CdmsError, require
 from cdms_jax.models import own_object
+from cdms_jax.models.applying import compiled
 from cdms_jax.models.base import Fit, Model, Params
 from cdms_jax.models.own.adopting import adopted
 from cdms_jax.models.own.estimator import Regressor
@@ -89,4 +89,4 @@ def _called(factory: Any, stored: Mapping[str, Any]) -> Any:
 
 
 def _positions(model: Model, params: Params, x: np.ndarray) -> np.ndarray:
-    return runtime.in_float64(jax.jit(model.predict), runtime.take(params, 0), x).position
+    return runtime.in_float64(compiled(model, model.predict, sharded=False), runtime.take(params, 0), x).position
