@@ -17,7 +17,7 @@ from cdms_jax.selection.steps import FEWEST_EVENTS
 _MOST_SEARCHES = 4
 _PIECES_A_SIDE = 3  # between other changes, over which a step must still stand out
 
-_STEP_CHI2 = 14.0  # on top of the χ² that trying every event and channel gives by chance
+_STEP_CHI2 = 24.0  # on top of the χ² that trying every event and channel gives by chance
 _CHANNEL_CHI2 = 20.0  # for each further channel that is said to slip
 # Real runs wander by less than these, which is no slip and costs less than the beam's width.
 _SMALLEST_US = 0.6
@@ -60,7 +60,7 @@ def _find_steps(run: Starts) -> Iterator[tuple[int, Float[np.ndarray, " channel"
     series = residuals(source)
     threshold = _STEP_CHI2 + 2 * np.log(count * channels)
     whitened = series.values @ series.whitening
-    edges = np.array([0, *steps.propose_steps(whitened, threshold + channels - 1), len(usual)])
+    edges = np.array([0, *steps.propose_steps(whitened, threshold), len(usual)])
     if len(edges) == 2:
         return
     core = steps.in_core_of_piece(whitened, edges)

@@ -14,8 +14,7 @@ _CORE_SIGMAS = 2.5  # how far beyond the usual distance from the centre an event
 _TRIMMINGS = 4
 _PLACES_A_WINDOW = 8
 _WIDEST_SIDE = 2000  # more events than these add nothing to a step's size but drift
-_DRIFT_DEGREE = 3
-_DRIFT_PENALTY = 10.0  # the χ² that each power of a drift must gain
+_DRIFT_PENALTIES = np.array([0.0, 24.0, 32.0, 40.0])  # the χ² that a drift of each degree must gain
 
 
 class StepFit(NamedTuple):
@@ -99,7 +98,7 @@ def propose_steps(whitened: Float[np.ndarray, "event column"], threshold: float)
 def fit_step(values: Float[np.ndarray, "event column"], place: Float[np.ndarray, " event"]) -> StepFit:
     """Each column's step where `place` turns positive, on top of whatever drift that column needs."""
     centred = values - values.mean(axis=0)
-    drifts = np.linalg.qr(np.vander(place / np.abs(place).max(), _DRIFT_DEGREE + 1, increasing=True))[0]
+    drifts = np.linalg.qr(np.vander(place / np.abs(place).max(), len(_DRIFT_PENALTIES), increasing=True))[0]
     after = (place > 0).astype(float)
     of_values = drifts.T @ centred
     of_step = (drifts.T @ after)[:, None]
@@ -108,8 +107,8 @@ def fit_step(values: Float[np.ndarray, "event column"], place: Float[np.ndarray,
     weight = after.sum() - np.cumsum(of_step**2, axis=0)
     size = (after @ centred - np.cumsum(of_step * of_values, axis=0)) / weight
     stepped = smooth - weight * size**2
-    variance = np.maximum(stepped[-1], 0) / (len(values) - _DRIFT_DEGREE - 2) + np.finfo(np.float32).tiny
-    penalty = _DRIFT_PENALTY * np.arange(_DRIFT_DEGREE + 1)[:, None]
+    variance = np.maximum(stepped[-1], 0) / (len(values) - len(_DRIFT_PENALTIES) - 1) + np.finfo(np.float32).tiny
+    penalty = _DRIFT_PENALTIES[:, None]
     with_step = stepped / variance + penalty
     degree = with_step.argmin(axis=0)
     evidence = (smooth / variance + penalty).min(axis=0) - with_step.min(axis=0)
