@@ -13,7 +13,7 @@ from tests.selection.planted import CHANNELS, US, delayed, events_at, source_sca
 
 CLEAN = source_scan()
 SECOND_RUN = np.arange(200, 400)
-# Found by eye in plots of the start times, and by binary segmentation: position, first Row, channel, samples.
+# The steps that plots of the start times show: position, first Row, channel, samples.
 PUBLISHED_SLIPS = {
     (-41.01, 100673, "A", 6),
     (-29.5, 98517, "A", 6),
