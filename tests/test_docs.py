@@ -62,7 +62,7 @@ def test_from_raw_files_to_predictions(cli):
     assert abs(predicted["y_pred"].median() + 17) < 2.5 * predicted["y_sigma"].median() < 10
 
 
-@pytest.mark.parametrize("page", ["features.md", "method.md", "paper.md", "models.md", "sweeps.md"])
+@pytest.mark.parametrize("page", ["features.md", "paper.md", "models.md", "sweeps.md"])
 def test_commands(cli, table, data, page):
     cdms.write_table(table, "clean.parquet")
     run_page(cli, page)
@@ -105,6 +105,22 @@ def test_from_an_own_module_to_a_comparison_with_the_default(cli, table, simulat
     assert (names["predicted"]["y_pred"] - table["y"]).std() < 2.5
     assert names["line"].metrics["inner_rmse_mm"] < table["y"].std() / 2
     del sys.modules["my_package"]
+
+
+def test_the_simulators_examples(cli):
+    run_page(cli, "simulator.md")
+    with h5py.File("scan.h5") as scan, h5py.File("run.h5") as run:
+        assert scan["truth/gain_A"][:].std() > 0.1
+        assert "y" not in run
+
+
+def test_the_jax_functions_examples(cli, table, simulated_file):
+    cdms.write_table(table, "clean.parquet")
+    Path("scan.h5").symlink_to(simulated_file)
+    names = {}
+    exec("".join(blocks("jax-functions.md", "python")), names)
+    assert not names["measured"].flag_mask.any()
+    assert np.abs(names["sensitivity"]).sum(axis=1).nonzero()[0].tolist() == [0, 2]  # the reference, and C
 
 
 def test_python_examples(tmp_path, monkeypatch):

@@ -9,7 +9,14 @@ from cdms_jax.features import MOST_TEMPLATES
 from cdms_jax.settings import require_positive
 
 # What the settings that format version 1 lacks must be, for its tables and models to measure as they did.
-AS_IN_VERSION_1 = {"templates": 0, "find_start": False, "baseline_s": 1e6, "watch_s": 1e6, "channel_lag_s": 0.0}
+AS_IN_VERSION_1 = {
+    "templates": 0,
+    "fit_band_hz": None,
+    "find_start": False,
+    "baseline_s": 1e6,
+    "watch_s": 1e6,
+    "channel_lag_s": 0.0,
+}
 
 _BLOCK_S = 25.6e-6
 _SLOWEST_RATE_HZ = 1e3
@@ -57,7 +64,7 @@ class PulseSettings:
     channel_lag_s: float | None = None  # how much later still a channel may start, if not the highest (400 µs)
     watch_s: float | None = None  # after the trigger, or until the pulse has fallen: later pulses do no harm (4 ms)
     templates: int = 8  # the most that a channel gets in the multi-template fit; 0 turns that fit off
-    fit_band_hz: float | None = 80e3  # that fit uses frequencies up to about this; None for all
+    fit_band_hz: float | None = 80e3  # the top of that fit's band, and of the searches for delays; None for all
     limits: Limits = field(default_factory=Limits)
 
     def __post_init__(self) -> None:

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -44,6 +46,22 @@ def test_a_saved_calibration_measures_a_single_event_exactly_as_before(traces, t
     alone = cdms.extract(traces[7:8], calibration=tmp_path / name)
     np.testing.assert_array_equal(fit_of(alone, "ABCDF")[0], fit_of(table, "ABCDF")[7])
     assert cdms.extract(traces[7:8])["PAamp"][0] != table["PAamp"][7]
+
+
+def test_a_calibration_of_format_1_measures_as_it_did():
+    folder = Path(__file__).parents[1] / "data/format_1"
+    stored = cdms.read_table(folder / "features.parquet")
+    again = cdms.extract(folder / "traces.npz", calibration=stored)
+    columns = list(stored.filter(regex="^P").columns.intersection(again.columns))
+    assert list(again.filter(regex="^(P|fit_)")) == columns
+    for gain in stored.filter(like="gain"):  # which `select` divided by
+        for quantity in ("amp", "integral"):
+            stored[gain.replace("gain", quantity)] *= stored[gain]
+    rows = [(stored["PAamp"] - amplitude).abs().idxmin() for amplitude in again["PAamp"]]
+    for name in columns:
+        np.testing.assert_allclose(
+            again[name], stored.loc[rows, name], rtol=2e-3 if "chi2" in name else 1e-5, atol=1e-9
+        )
 
 
 def test_too_few_clean_pulses_are_reported(traces, caplog):
