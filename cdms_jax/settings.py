@@ -70,7 +70,7 @@ def described(value: Any) -> Any:
         return value
     for kind, to_plain in ((numbers.Integral, int), (numbers.Real, float), (str, str)):
         if isinstance(value, kind):
-            return to_plain(value)  # type: ignore[call-overload]
+            return to_plain(value)  # type: ignore[arg-type]
     if isinstance(value, Mapping):
         return {str(name): described(item) for name, item in value.items()}
     if type(value) in (tuple, list):

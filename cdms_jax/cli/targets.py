@@ -53,9 +53,9 @@ def _made(config: dict[str, Any], setting: str, folder: Path) -> Made:
         sys.path.append(str(folder))  # last, so that it hides no installed package
     try:
         target = get_object(str(config[TARGET]))
-        is_the_loss = setting == "trainer.loss" and inspect.isfunction(target) and len(_unfilled(target, config)) == 2
-        value = instantiate({"_partial_": is_the_loss, "_convert_": "all"} | config)
-    except (InstantiationException, ImportError, ValueError) as error:
+        is_partial = setting != "model" and _lacks_arguments(target, config)
+        value = instantiate({"_partial_": is_partial, "_convert_": "all"} | config)
+    except (InstantiationException, ImportError, TypeError, ValueError) as error:
         raise CdmsError(f"{setting}._target_={config[TARGET]} cannot be made: {_cause(error)}") from error
     return Made(value, _recipe(config), _code_of(target))
 
@@ -65,9 +65,15 @@ def _code_of(target: Any) -> str:
     return checksum(Path(source)) if source else ""
 
 
-def _unfilled(function: Any, config: dict[str, Any]) -> list[str]:
-    """Which of a function's first two parameters the config leaves open, as it does a loss's."""
-    return [name for name in list(inspect.signature(function).parameters)[:2] if name not in config]
+def _lacks_arguments(target: Any, config: dict[str, Any]) -> bool:
+    """As do a loss, a schedule, and an optimizer without its learning rate: the trainer will call them."""
+    if not inspect.isfunction(target):
+        return False
+    keywords = {name: value for name, value in config.items() if not name.startswith("_")}
+    signature = inspect.signature(target)
+    given = signature.bind_partial(*config.get("_args_", ()), **keywords).arguments  # which refuses unknown names
+    required = (one for one in signature.parameters.values() if one.default is one.empty)
+    return any(one.name not in given and one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD) for one in required)
 
 
 def _cause(error: BaseException) -> str:

@@ -73,6 +73,10 @@ class PositionErrors:
         return np.maximum((sums.sum() - sums) / (self.events.sum() - self.events), _SMALLEST_SQUARE)
 
 
+def leaves_each_out(metrics: dict[str, Any]) -> bool:
+    return all(position["held_out"] for position in metrics["positions"])
+
+
 def reported_rmse(metrics: dict[str, Any], part: str) -> float:
     return median([metrics["inner_rmse_mm"]] if part == "inner" else metrics["rmse_mm"][part])
 

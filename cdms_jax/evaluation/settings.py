@@ -80,9 +80,9 @@ class TrainSettings:
         """In JSON's types. Of the user's own objects it has the names and arguments."""
         model = model_settings(self.model)
         recipes = {name: one.recipe for name, one in self.made.items()}
-        if recipe := recipes.get("model"):
-            is_the_class = recipe[OWN] == model.get(OWN)
-            model = model | recipe if is_the_class or OWN not in model else {"kind": recipe[OWN], **recipe}
+        if OWN in model and (recipe := recipes.get("model")):
+            is_the_class = recipe[OWN] == model[OWN]  # or else a function that made it
+            model = model | recipe if is_the_class else {"kind": recipe[OWN], **recipe}
         values = plain(self) | {"model": model}
         del values["trainer"]
         if takes_trainer(self.model):

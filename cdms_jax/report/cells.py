@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cdms_jax.evaluation.intervals import LEVEL, Interval, interval_of
+from cdms_jax.evaluation.intervals import LEVEL, Interval, interval_of, leaves_each_out
 from cdms_jax.evaluation.ranking import Ranking
 from cdms_jax.evaluation.training import PART_NAMES
 
@@ -42,7 +42,8 @@ def interval_text(interval: Interval, *, signed: bool = False, unit: str = "") -
 def rmse_table(metrics: dict[str, Any]) -> pd.DataFrame:
     names = {**PART_NAMES, "inner": "training positions, left out in turn (inner)"}
     rows = []
-    for part in ("inner", "held_out", "validation", "train"):
+    first = ("held_out", "inner") if leaves_each_out(metrics) else ("inner", "held_out")
+    for part in (*first, "validation", "train"):
         if text := interval_text(interval_of(metrics, part)):
             seeds = [value for value in metrics["rmse_mm"].get(part, []) if value is not None]
             rows.append((names[part], text, f"{min(seeds):.2f} to {max(seeds):.2f}" if len(seeds) > 1 else ""))

@@ -27,6 +27,7 @@ _STYLE: Any = {
     "legend.frameon": False,
     "legend.fontsize": 8.5,
 }
+_MOST_OPEN_ROWS = 20
 _DPI = 130
 _CSS_DPI = 100
 _MARGINS_IN = {"left": 0.75, "right": 0.15, "top": 0.45, "bottom": 0.55, "between": 0.8}  # for ticks and one label
@@ -54,9 +55,11 @@ class Page:
     def code(self, summary: str, text: str) -> None:
         self._add("code", summary=summary, text=text)
 
-    def table(self, table: pd.DataFrame) -> None:
+    def table(self, table: pd.DataFrame, *, folded_as: str | None = None) -> None:
+        """With `folded_as`, a long table shows only that text until it is opened."""
         header, rows, numeric = as_text(table)
-        self._add("table", header=header, rows=rows, numeric=numeric)
+        summary = folded_as if len(rows) > _MOST_OPEN_ROWS else None
+        self._add("table", header=header, rows=rows, numeric=numeric, summary=summary)
 
     @contextmanager
     def figure(

@@ -10,17 +10,20 @@ from cdms_jax.evaluation.training import PART_NAMES
 from cdms_jax.report.page import COLOURS, PART_COLOURS, literal
 
 _MOST_POINTS = 8000
+_MOST_LABELS = 100
+_BAR_WIDTH = 0.8
 _CENTRAL = [0.16, 0.5, 0.84]
 
 
 def against_truth(axis: Any, true: np.ndarray, predicted: np.ndarray, held: np.ndarray, name: str) -> None:
     step = 1 + len(true) // _MOST_POINTS
     true, predicted, held = true[::step], predicted[::step], held[::step]
+    size = 2 if len(true) > _MOST_POINTS / 4 else 4
     across = true + np.random.default_rng(0).uniform(-0.006, 0.006, len(true)) * np.ptp(true)
     for rows, part, label in ((~held, "train", "model-learning"), (held, "held_out", "held-out")):
         if rows.any():
             axis.plot(
-                across[rows], predicted[rows], ".", ms=2, alpha=0.3, mew=0, color=PART_COLOURS[part], rasterized=True
+                across[rows], predicted[rows], ".", ms=size, alpha=0.3, mew=0, color=PART_COLOURS[part], rasterized=True
             )
             axis.plot([], [], "o", color=PART_COLOURS[part], label=label)
     ends, margin = np.array([true.min(), true.max()]), 0.25 * np.ptp(true)
@@ -82,15 +85,14 @@ def coefficients(axis: Any, names: Sequence[str], weights: np.ndarray, *, labell
     """`weights` is (seed, feature)."""
     low, middle, high = np.quantile(weights, _CENTRAL, axis=0)
     places = np.arange(len(names))
-    axis.bar(places, middle, yerr=(middle - low, high - middle), color=COLOURS[0], error_kw={"lw": 0.6})
-    step = 1 + len(names) // 100
-    axis.set_xticks(
-        places[::step],
-        [literal(name) if labelled else "" for name in names[::step]],
-        rotation=90,
-        fontsize=6.5 if len(names) > 30 else 9,
-    )
-    axis.set(ylabel="mm for each σ", xlim=(-1, len(names)))
+    # One artist for all the bars, and texts in place of ticks, are much less to draw.
+    edges = np.column_stack([places - _BAR_WIDTH / 2, places + _BAR_WIDTH / 2]).ravel()
+    axis.stairs(np.column_stack([middle, 0 * middle]).ravel()[:-1], edges, fill=True, color=COLOURS[0], lw=0)
+    axis.vlines(places, low, high, color="black", lw=0.6)
+    style = {"rotation": 90, "ha": "center", "va": "top", "fontsize": 6.5 if len(names) > 30 else 9}
+    for place in places[:: 1 + len(names) // _MOST_LABELS] if labelled else ():
+        axis.text(place, -0.02, literal(names[place]), transform=axis.get_xaxis_transform(), **style)
+    axis.set(ylabel="mm for each σ", xlim=(-1, len(names)), xticks=[])
 
 
 def spreads(axis: Any, labels: Sequence[str], groups: dict[str, list[Any]]) -> None:

@@ -69,7 +69,7 @@ def add_positions(page: Page, run: Trained) -> None:
     if len(run.predictor.targets) > 1:
         add_residual_map(page, run.metrics)
     rows = [_row(position, run.predictor.targets) for position in run.metrics["positions"]]
-    page.table(pd.DataFrame(rows).dropna(axis=1, how="all"))
+    page.table(pd.DataFrame(rows).dropna(axis=1, how="all"), folded_as="The errors at each position")
 
 
 def add_against_truth(page: Page, run: Trained) -> None:

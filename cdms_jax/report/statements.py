@@ -6,17 +6,13 @@ from typing import Any
 import numpy as np
 
 from cdms_jax.errors import listed
-from cdms_jax.evaluation.intervals import LEVEL, Interval, interval_of
+from cdms_jax.evaluation.intervals import LEVEL, Interval, interval_of, leaves_each_out
 from cdms_jax.evaluation.ranking import SCORES, Ranking
 from cdms_jax.evaluation.splits import label
 from cdms_jax.features import tally
 from cdms_jax.report.cells import interval_text
 
 _TOLERATED_FACTOR = 1.25  # error bars this near the errors' size are called right
-
-
-def leaves_each_out(metrics: dict[str, Any]) -> bool:
-    return all(position["held_out"] for position in metrics["positions"])
 
 
 def headline(metrics: dict[str, Any]) -> str:

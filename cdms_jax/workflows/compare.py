@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from cdms_jax.errors import blame, require
+from cdms_jax.evaluation.intervals import leaves_each_out
 from cdms_jax.evaluation.ranking import Summary, rank
 from cdms_jax.io.paths import PathLike, as_path
-from cdms_jax.report.statements import leaves_each_out
 from cdms_jax.workflows.run import MARKER, Run, read_summary
 from cdms_jax.workflows.sweep import runs_under, write_page
 

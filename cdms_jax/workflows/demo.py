@@ -1,6 +1,7 @@
 """`demo`: from a simulated source scan to a simulated physics run, with no network."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,9 +24,15 @@ from cdms_jax.workflows.train import train
 MARKER = "simulated_scan.h5"
 _PHYSICS_FILE = "simulated_physics_run.h5"
 _FAULTS = {"background": 0.1, "pile_up": 0.03, "saturation": 0.02}
-_DETECTOR = {"detector": "hv12", "noise_correlation": 0.3, "triggers": {"random": 0.04}}
-_SCAN = {"grid_mm": 12, "events_per_position": 50, "faults": _FAULTS}
-_PHYSICS_RUN = {"uniform": "face", "events": 2000, "spectrum": "falling", "faults": {"pile_up": 0.02}, "seed": 1}
+_DETECTOR: dict[str, Any] = {"detector": "hv12", "noise_correlation": 0.3, "triggers": {"random": 0.04}}
+_SCAN: dict[str, Any] = {"grid_mm": 12, "events_per_position": 50, "faults": _FAULTS}
+_PHYSICS_RUN: dict[str, Any] = {
+    "uniform": "face",
+    "events": 2000,
+    "spectrum": "falling",
+    "faults": {"pile_up": 0.02},
+    "seed": 1,
+}
 _ENERGY_BANDS_KEV = (0.25, 0.5, 1, 2, 5, 20)
 
 

@@ -49,9 +49,15 @@ def train(
     )
     require(learner.packing.size, "The module has no parameters to train.")
     inputs = _recentred(inputs)
-    table = runtime.to_device((inputs.x.astype(np.float32), data.y.astype(np.float32)))
-    limits = np.int32([trainer.epochs, trainer.patience or trainer.epochs])  # type: ignore[arg-type]
-    shared = Shared(*table, Rates(*map(np.float32, rates)), *limits, steps=None)
+    x, y = runtime.to_device((inputs.x.astype(np.float32), data.y.astype(np.float32)))
+    shared = Shared(
+        x=x,
+        y=y,
+        rates=Rates(*map(np.float32, rates)),
+        total_epochs=np.int32(trainer.epochs),
+        patience=np.int32(trainer.patience or trainer.epochs),
+        steps=None,  # each group has its own
+    )
     order = np.argsort(-data.train_counts, kind="stable")  # splits of like length share a group
     size = _group_size(learner, data)
     with progress.task("Training", -(-len(order) // size) * trainer.epochs) as advance:
@@ -139,10 +145,7 @@ class _Job:
             return fresh
         leaves, structure = jax.tree.flatten(fresh)
         saved = zip(leaves, self.journal.get(entry, _as_arrays(fresh)), strict=True)
-        return structure.unflatten(
-            jax.random.wrap_key_data(value, impl=jax.random.key_impl(leaf)) if _is_key(leaf) else value
-            for leaf, value in saved
-        )
+        return jax.tree.unflatten(structure, [_like(leaf, value) for leaf, value in saved])
 
 
 def _group_size(learner: Learner, data: TrainingData) -> int:
@@ -171,6 +174,10 @@ def _padded(events: list[np.ndarray], length: int) -> Int[np.ndarray, "split slo
 def _as_arrays(tree: Any) -> tuple[Any, ...]:
     """An optimizer's state may be any tree, and may hold random keys."""
     return tuple(jax.random.key_data(leaf) if _is_key(leaf) else leaf for leaf in jax.tree.leaves(tree))
+
+
+def _like(leaf: Any, array: np.ndarray) -> Any:
+    return jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf)) if _is_key(leaf) else array
 
 
 def _is_key(leaf: Any) -> bool:

@@ -38,4 +38,4 @@ def _with_tuples(own: Any) -> Any:
     fields = dataclasses.fields(own) if dataclasses.is_dataclass(own) else ()
     values = {field.name: getattr(own, field.name) for field in fields if field.init and field.repr}
     lists = {name: tuple(value) for name, value in values.items() if isinstance(value, list)}
-    return dataclasses.replace(own, **lists) if lists else own  # type: ignore[type-var]
+    return dataclasses.replace(own, **lists) if lists else own

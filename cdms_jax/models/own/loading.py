@@ -32,14 +32,14 @@ class Unnamed(Model):
 
     own: dict[str, Any]  # as stored
 
-    def refuse(self, *_: Any) -> NoReturn:
+    def fit(self, *_: Any, **__: Any) -> NoReturn:
         name = self.own[OWN]
         raise CdmsError(
             f"This is your own model {name}, and a run holds no code. Name it again, with model={name}(...) in Python "
             f"or model._target_=your_package.{name}. (Of a scikit-learn regressor, only the evaluation is saved.)"
         )
 
-    fit = predict = refuse
+    predict = fit
 
 
 def probe_of(model: Model, params: Params, x: Float[np.ndarray, "event feature"]) -> dict[str, np.ndarray]:
