@@ -23,7 +23,7 @@ def find_moves(run: Starts) -> Int[np.ndarray, " move"]:
     whitened = rises @ whitening
     starts = as_measured(run.start[events][:, channels])
     threshold = _MOVE_CHI2 + 2 * np.log(len(events))
-    edges = np.array([0, *steps.propose_steps(whitened, threshold + rises.shape[1]), len(events)])
+    edges = [0, *steps.propose_steps(whitened, threshold + rises.shape[1]), len(events)]
     core = steps.in_core_of_piece(whitened, edges)
     moves = []
     for start, split, stop in zip(edges, edges[1:], edges[2:], strict=False):

@@ -60,7 +60,7 @@ def _find_steps(run: Starts) -> Iterator[tuple[int, Float[np.ndarray, " channel"
     series = residuals(source)
     threshold = _STEP_CHI2 + 2 * np.log(count * channels)
     whitened = series.values @ series.whitening
-    edges = np.array([0, *steps.propose_steps(whitened, threshold), len(usual)])
+    edges = [0, *steps.propose_steps(whitened, threshold), len(usual)]
     if len(edges) == 2:
         return
     core = steps.in_core_of_piece(whitened, edges)
@@ -78,7 +78,7 @@ def _find_steps(run: Starts) -> Iterator[tuple[int, Float[np.ndarray, " channel"
         wide = judged(index, max(previous, index - _PIECES_A_SIDE), min(following, index + _PIECES_A_SIDE))
         if (delay := np.where(near.slip != 0, wide.slip, 0)).any():
             # Events of unusual shape between the two sides go to the nearer.
-            yield (usual[edges[index] - 1] + usual[edges[index]]) // 2 + 1, delay
+            yield int(usual[edges[index] - 1] + usual[edges[index]]) // 2 + 1, delay
 
 
 def _fewest_delays(
@@ -158,5 +158,5 @@ def _changes(values: np.ndarray, place: np.ndarray, size: float) -> Bool[np.ndar
     """The columns that step, at this place, by enough to account for a step of this size in the starts."""
     values = values.astype(float)
     step = steps.fit_step(values, place)
-    is_here = steps.share_of_best_split(values, (place < 0).sum()) > _SAME_PLACE_SHARE
+    is_here = steps.share_of_best_split(values, int((place < 0).sum())) > _SAME_PLACE_SHARE
     return (step.size**2 > _SHAPE_CHI2 * step.error**2) & (np.abs(step.size) > _SHAPE_SHARE * size) & is_here

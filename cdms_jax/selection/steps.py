@@ -38,7 +38,7 @@ def in_core(whitened: Float[np.ndarray, "event column"]) -> Bool[np.ndarray, " e
     return _squared(whitened) < _core_radius(whitened) ** 2
 
 
-def in_core_of_piece(whitened: Float[np.ndarray, "event column"], edges: np.ndarray) -> Bool[np.ndarray, " event"]:
+def in_core_of_piece(whitened: Float[np.ndarray, "event column"], edges: list[int]) -> Bool[np.ndarray, " event"]:
     """`edges` run from 0 to the number of events."""
     return np.concatenate([in_core(piece - np.median(piece, axis=0)) for piece in np.split(whitened, edges[1:-1])])
 
@@ -140,10 +140,10 @@ def _strongest(piece: np.ndarray, chi2: np.ndarray, windows: np.ndarray) -> Iter
     """The split of the strongest window, then of the strongest that holds no split yet, and so on."""
     windows = windows[np.argsort(-chi2)]
     while len(windows):
-        start, middle, stop = windows[0]
+        start, middle, stop = windows[0].tolist()
         split = start + _placed(piece[start:stop], middle - start)
         windows = windows[(windows[:, 0] >= split) | (windows[:, 2] <= split)]
-        yield int(split)
+        yield split
 
 
 def _placed(window: np.ndarray, guess: int) -> int:
