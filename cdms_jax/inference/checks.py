@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
+from cdms_jax import runtime
 from cdms_jax.flags import Flag
 from cdms_jax.inference import likeness, verdict
 from cdms_jax.inference.predictor import Predictor
@@ -17,6 +18,7 @@ from cdms_jax.table.marks import Marks
 
 # Format 1 kept only a distance whose limit is 1. The training events' median was about this share of it.
 _USUAL_NOVELTY = 0.1
+_LEAST_MISFIT_LIMIT = 2 * verdict.MOST_MISFIT  # so that a run whose offsets pass keeps its events
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,12 +35,12 @@ class Checks:
             distances = (residuals(known.surface, self._quantities(x)) ** 2).sum(axis=1)
             unlike |= strong & (distances > known.surface_scale.limit)
         if known.misfit_scale:
-            unlike |= np.asarray(estimate.misfit) > known.misfit_scale.limit
+            unlike |= np.asarray(estimate.misfit) > max(known.misfit_scale.limit, _LEAST_MISFIT_LIMIT)
         marks.add(usable & unlike, Flag.UNLIKE_TRAINING)
         if known.region:
             marks.add(usable & known.region.is_far_outside(np.asarray(estimate.position)), Flag.OUTSIDE_SCAN)
 
-    def fault(self, x: Float[np.ndarray, "event feature"], estimate: Estimate) -> str | None:
+    def fault(self, x: Float[np.ndarray, "event feature"], estimate: Estimate, noise_level: float) -> str | None:
         """Why a sample of an input's usable events does not fit, or None if it does."""
         known = self.predictor.likeness
         values = self._quantities(x) if known.surface else x
@@ -47,8 +49,8 @@ class Checks:
         fault = verdict.fault_in_features(judge, values[judged]) if judge else None
         if fault or not known.misfit_scale:
             return fault
-        misfits = np.asarray(estimate.misfit)[~judged if judge else slice(None)]
-        return verdict.fault_in_misfits(misfits[np.isfinite(misfits)], known.misfit_scale)
+        others = runtime.take(estimate, ~judged if judge else slice(None))
+        return verdict.fault_in_misfits(others, known.misfit_scale, noise_level)
 
     def _judge(self) -> verdict.Judge | None:
         predictor = self.predictor

@@ -114,7 +114,7 @@ class Stream:
         intake, x, estimate = self._batch(sample)
         usable = intake.marks.clean
         self._note_dead_channels(x[usable])
-        fault = self._checks.fault(x[usable], runtime.take(estimate, usable))
+        fault = self._checks.fault(x[usable], runtime.take(estimate, usable), _noise_level(sample))
         if fault:
             where = f"{self._name} ({run})" if run else self._name
             _log.warning("%s: does not fit the training data, and every row is flagged: %s.", where, fault)
@@ -146,3 +146,9 @@ class Stream:
         if slip_sigma := self._predictor.slips.sigma_mm:
             estimate = estimate._replace(spread=np.hypot(estimate.spread, np.outer(may_have_slipped, slip_sigma)))
         return prediction_rows(intake.table, self._predictor.targets, estimate, placed, marks)
+
+
+def _noise_level(sample: pd.DataFrame) -> float:
+    """The noise power over the calibration's, from what the waveform fits leave."""
+    level = sample[features.FIT_CHI2].median() if features.FIT_CHI2 in sample else np.nan
+    return float(np.nan_to_num(level, nan=1.0))

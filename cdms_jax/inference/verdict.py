@@ -15,11 +15,13 @@ from jaxtyping import Float
 from cdms_jax import features
 from cdms_jax.features import CROSSINGS, TIME_ZERO
 from cdms_jax.inference.likeness import Scale
+from cdms_jax.models.base import Estimate
 
 FEWEST_EVENTS = 5
 _MOST_DISTANCE = 9.0  # (5.3)
 _MOST_SCATTER = 4.0  # round the events' common offset (2.4)
-_MOST_MISFIT = 4.0
+MOST_MISFIT = 4.0
+_MOST_MISFIT_OF_NOISE = 1.15
 # An exchange of two channels shows wrong wiring if it leaves less than these shares.
 _DISTANCE_LEFT = 0.55  # (0.77)
 _SCATTER_LEFT = 0.85  # (0.98), less the statistical error
@@ -65,14 +67,23 @@ def fault_in_features(judge: Judge, values: Float[np.ndarray, "event quantity"])
     return None
 
 
-def fault_in_misfits(misfits: Float[np.ndarray, " event"], scale: Scale) -> str | None:
-    """By the model's own χ², which allows for each event's noise."""
-    usual = max(float(scale.usual), 1.0)
-    if len(misfits) < FEWEST_EVENTS or (size := _low_median(misfits) / usual) <= _MOST_MISFIT:
+def fault_in_misfits(estimate: Estimate, scale: Scale, noise_level: float) -> str | None:
+    """By the model's own χ². The more an event's error is noise, the less a run's offsets can add to that.
+
+    `noise_level` is the run's noise power over the calibration's.
+    """
+    misfit = np.asarray(estimate.misfit)
+    noise = np.zeros(1) if estimate.noise_spread is None else np.asarray(estimate.noise_spread)
+    offset_share = 1 - (noise**2 / np.asarray(estimate.spread) ** 2).mean(axis=1)
+    of_noise = _MOST_MISFIT_OF_NOISE * max(noise_level, 1)
+    of_offsets = MOST_MISFIT * max(float(scale.usual), 1)
+    excess = misfit / (of_noise + max(of_offsets - of_noise, 0) * offset_share**2)
+    judged = np.isfinite(excess)
+    if judged.sum() < FEWEST_EVENTS or _low_median(excess[judged]) <= 1:
         return None
     return (
-        f"its pulses fit the model {size:.1f} times as badly. Channels may be misnamed, the noise or the detector's "
-        "working point may differ, or the events lie where the scan did not go"
+        f"its pulses fit the model with a median χ² of {np.median(misfit[judged]):.1f} for each degree of freedom. "
+        "The events may lie where the scan did not go, channels be misnamed, or the working point differ"
     )
 
 
