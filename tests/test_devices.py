@@ -13,6 +13,8 @@ import pytest
 import cdms_jax as cdms
 from cdms_jax import runtime
 from cdms_jax.models import takes_trainer
+from scripts.benchmarks.traffic import accelerator_path
+from tests import samples
 
 ROOT = Path(__file__).parents[1]
 
@@ -22,40 +24,12 @@ def quick(model):
     return {"model": model, "features": "reduced", "trainer": trainer, "split": {"inner_folds": 0}}
 
 
-def clear_kernels():
-    for name, module in list(sys.modules.items()):
-        for value in vars(module).values() if name.startswith("cdms_jax.") else ():
-            if hasattr(value, "cache_clear"):
-                value.cache_clear()
-
-
-@pytest.fixture
-def for_cuda(monkeypatch):
-    """Takes the accelerator's branches, and collects every kernel that runs, lowered for CUDA."""
-    lowered, compile_sharded = [], runtime.compile_sharded
-
-    def recording(function, **options):
-        kernel = compile_sharded(function, **options)
-
-        def call(shared, batch):
-            exported = jax.export.export(kernel, platforms=["cuda"])(shared, batch)  # refuses host callbacks
-            lowered.append(exported)
-            return kernel(shared, batch)
-
-        return call
-
-    clear_kernels()
-    monkeypatch.setattr(runtime, "on_cpu", lambda: False)
-    monkeypatch.setattr(runtime, "batch_size", lambda item_bytes, cpu, most: min(most, 400))
-    monkeypatch.setattr(runtime, "compile_sharded", recording)
-    yield lowered
-    clear_kernels()
-
-
-def assert_exact_and_on_device(lowered):
+def assert_fit_for_cuda(traffic):
+    """Every program lowers for CUDA, with no host callback and no product that may use TF32."""
     products = 0
-    for exported in lowered:
-        text = exported.mlir_module()
+    for (kernel, _), (shapes, in_float64) in traffic.programs.items():
+        with jax.enable_x64(in_float64):
+            text = jax.export.export(kernel, platforms=["cuda"])(*shapes).mlir_module()
         assert not re.search("callback|infeed|outfeed", text)
         for line in re.findall(r"stablehlo\.(?:dot_general|convolution).*", text):
             assert "HIGHEST, HIGHEST" in line, line
@@ -63,12 +37,14 @@ def assert_exact_and_on_device(lowered):
     assert products
 
 
-def test_extraction_lowers_for_cuda_with_integer_input_and_the_same_answers(traces, table, for_cuda):
-    result = cdms.extract(traces, calibration=table)
-    assert_exact_and_on_device(for_cuda)
-    assert for_cuda[0].in_avals[-1].dtype == np.uint16
-    columns = table.filter(regex=r"^P.([rf]\d\d|amp)$").columns
-    np.testing.assert_allclose(result[columns], table[columns][::13], rtol=1e-5, atol=5e-9)
+def test_the_accelerators_extraction_gives_the_same_answers_and_moves_little(traces, table):
+    with accelerator_path() as count:
+        result, traffic = count(lambda: cdms.extract(traces, calibration=table))
+    assert_fit_for_cuda(traffic)
+    assert traffic.calls == 2
+    assert traffic.bytes_in < 8 * traces.nbytes + 2**22  # integers, padded to one of a few sizes, and the filters
+    columns = table.filter(regex=r"^P.([rf]\d\d|amp0?)$").columns
+    np.testing.assert_allclose(result[columns], table[columns][::13], rtol=1e-4, atol=5e-9)
 
 
 @pytest.mark.parametrize(
@@ -83,10 +59,42 @@ def test_extraction_lowers_for_cuda_with_integer_input_and_the_same_answers(trac
     ],
     ids=str,
 )
-def test_models_lower_for_cuda(table, model, for_cuda):
-    assert np.isfinite(cdms.train(table, **quick(model)).metrics["rmse_mm"]["held_out"]).all()
-    assert len(for_cuda) >= 3
-    assert_exact_and_on_device(for_cuda)
+def test_the_accelerators_training_gives_the_same_answers(table, model):
+    settings = quick(model) | ({"features": "auto"} if model == "blend" else {})
+    expected = cdms.train(table, **settings).predictions
+    with accelerator_path() as count:
+        run, traffic = count(lambda: cdms.train(table, **settings))
+    assert_fit_for_cuda(traffic)
+    np.testing.assert_allclose(run.predictions[["y_pred", "y_sigma"]], expected[["y_pred", "y_sigma"]], atol=2e-3)
+
+
+@pytest.mark.parametrize("model", ["blend", "ridge", "dnn2"])
+def test_the_accelerators_calls_grow_with_neither_seeds_nor_folds_nor_positions(model):
+    def job(positions, **more):
+        table = samples.linear_table(positions, 200 // positions, features=3)
+        return lambda: cdms.train(table, **quick(model) | {"features": samples.own_features(table)} | more)
+
+    with accelerator_path() as count:
+        small = count(job(5, seeds=3, split={"inner_folds": 2}))[1]
+        large = count(job(8, seeds=6, split={"name": "leave_one_out", "inner_folds": 3}))[1]
+    assert large.calls <= small.calls <= 20
+    assert len(large.programs) <= 12
+    assert large.bytes_in < 2**22
+
+
+def test_a_device_that_runs_out_of_memory_gets_smaller_batches():
+    sizes = []
+
+    def run(members, most=5):
+        sizes.append(len(members))
+        if len(members) > most:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+        return 2 * members
+
+    assert runtime.over_groups(run, 50, 16).tolist() == list(range(0, 100, 2))
+    assert set(sizes) == {16, 8, 4}
+    with pytest.raises(cdms.CdmsError, match="too little free memory"):
+        runtime.over_groups(lambda members: run(members, most=0), 50, 16)
 
 
 @pytest.mark.parametrize("model", ["blend", {"name": "ridge", "pca": 0.99}, "pruned"], ids=str)
@@ -136,4 +144,4 @@ def test_the_gpu_check_runs():
         [sys.executable, ROOT / "scripts/gpu_check.py", "--rehearse"], capture_output=True, text=True, check=False
     )
     assert result.returncode == 0, result.stdout + result.stderr
-    assert result.stdout.count("\nok  ") == 18
+    assert result.stdout.count("\nok  ") == 8

@@ -27,7 +27,7 @@ def accelerator(monkeypatch):
 
         for cache in caches:
             cache.cache_clear()
-        monkeypatch.setattr(runtime, "on_cpu", lambda: False)
+        monkeypatch.setenv(runtime.ACCELERATOR_PATH, "1")
         monkeypatch.setattr(batch, "on_device", limited)
         return sizes
 

@@ -1,0 +1,52 @@
+"""How work is laid over this machine's devices and cores."""
+
+from cdms_jax.runtime.algebra import eigh, einsum, gather, map_items, matmul, solve_positive
+from cdms_jax.runtime.batches import (
+    Batches,
+    batch_size,
+    concatenated,
+    in_threads,
+    over_groups,
+    over_rows,
+    padded,
+    padded_size,
+    take,
+)
+from cdms_jax.runtime.devices import (
+    ACCELERATOR_PATH,
+    compile_sharded,
+    cores,
+    describe_devices,
+    has_only_cpus,
+    in_float64,
+    on_cpu,
+    to_device,
+    to_devices_split,
+)
+
+__all__ = [
+    "ACCELERATOR_PATH",
+    "Batches",
+    "batch_size",
+    "compile_sharded",
+    "concatenated",
+    "cores",
+    "describe_devices",
+    "eigh",
+    "einsum",
+    "gather",
+    "has_only_cpus",
+    "in_float64",
+    "in_threads",
+    "map_items",
+    "matmul",
+    "on_cpu",
+    "over_groups",
+    "over_rows",
+    "padded",
+    "padded_size",
+    "solve_positive",
+    "take",
+    "to_device",
+    "to_devices_split",
+]

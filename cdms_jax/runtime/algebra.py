@@ -1,0 +1,46 @@
+"""Operations for use inside kernels, in the forms that are exact and safe on every device."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from cdms_jax.runtime.devices import has_only_cpus, on_cpu
+
+R = TypeVar("R")
+
+
+def matmul(left: Any, right: Any) -> jax.Array:
+    """A matrix product at full precision: a GPU would otherwise round float32 inputs to TF32."""
+    return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
+
+
+def einsum(subscripts: str, *operands: Any) -> jax.Array:
+    return jnp.einsum(subscripts, *operands, precision=jax.lax.Precision.HIGHEST)
+
+
+def eigh(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return _unbatched_on_cpu(lambda one: tuple(jnp.linalg.eigh(one)))(matrix)
+
+
+def solve_positive(matrix: jax.Array, right: jax.Array) -> jax.Array:
+    """Solve with a positive definite matrix."""
+    return _unbatched_on_cpu(lambda one, other: jax.scipy.linalg.cho_solve((jnp.linalg.cholesky(one), True), other))(
+        matrix, right
+    )
+
+
+def _unbatched_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A batched LAPACK call waits on XLA's thread pool, which deadlocks if every thread is in such a call."""
+    return jax.custom_batching.sequential_vmap(function) if has_only_cpus() else function
+
+
+def gather(values: jax.Array, rows: jax.Array) -> jax.Array:
+    """`values[rows]`, for rows that are known to exist."""
+    return values.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def map_items(function: Callable[[Any], R], items: Any) -> R:
+    """All at once on an accelerator. On a CPU one after another, which keeps each one's work in the cache."""
+    return jax.lax.map(function, items) if on_cpu() else jax.vmap(function)(items)

@@ -1,0 +1,140 @@
+"""Cutting work into calls, and laying the calls over cores."""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from cdms_jax.errors import require
+from cdms_jax.runtime.devices import cores, describe_devices, in_float64, on_cpu, to_device
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_SIZE_STEP = 8
+_FEWEST_ITEMS = 8
+_MOST_ROWS = 2**16
+_ROWS_ON_A_CORE = 1024
+_BYTES_A_ROW = 2**16
+
+
+def batch_size(item_bytes: int, *, cpu: int, most: int) -> int:
+    """Items to a call: `cpu` for each CPU device, or what fits in an eighth of each accelerator's memory."""
+    devices = jax.local_devices()
+    if on_cpu():
+        return cpu * len(devices)
+    memory = (devices[0].memory_stats() or {}).get("bytes_limit", 2**32)
+    return max(1, min(memory // (8 * item_bytes), -(-most // len(devices)))) * len(devices)
+
+
+def padded_size(count: int, most: int) -> int:
+    """The smallest of a few sizes that holds `count` items: `most`, an eighth of it, and so on.
+
+    A CPU has just the one, as its calls are short beside the time that another program takes to compile.
+    """
+    devices = jax.local_device_count()
+    size = most
+    while not on_cpu() and (smaller := size // (_SIZE_STEP * devices) * devices) >= max(count, _FEWEST_ITEMS):
+        size = smaller
+    return size
+
+
+class Batches:
+    """Cuts work into batches, and halves them for good whenever a device runs out of memory."""
+
+    def __init__(self, size: int, fewest: int = 1) -> None:
+        self.size = size
+        self._step = fewest * jax.local_device_count()  # every size is a multiple of this
+
+    def map(self, run: Callable[[slice, int], T], count: int) -> Iterator[T]:
+        """Call `run(items, size)` on consecutive slices of `count` items, each no longer than that size.
+
+        `run` must bring its results to the host, since a device reports a failure only then.
+        """
+        start = 0
+        while start < count:
+            size = self.size
+            try:
+                result = run(slice(start, min(start + size, count)), size)
+            except jax.errors.JaxRuntimeError as error:
+                if "RESOURCE_EXHAUSTED" not in str(error):
+                    raise
+                self._halve(size)
+            else:
+                yield result
+                start += size
+
+    def _halve(self, size: int) -> None:
+        half = size // (2 * self._step) * self._step
+        require(half, f"{describe_devices()} has too little free memory for this job. Are other jobs using it?")
+        self.size = min(self.size, half)
+
+
+def in_threads(
+    function: Callable[[T], R], items: Iterable[T], on_exit: Callable[[], None] | None = None
+) -> Iterator[R]:
+    """`map`, in order, with a bounded number of calls in flight.
+
+    XLA spreads small operations poorly over CPU cores, so each core runs its own call. On an
+    accelerator, a second thread moves data while the first computes. `on_exit` lets long calls know that
+    nobody waits for them any more, as after Ctrl-C.
+    """
+    workers = max(1, cores() // jax.local_device_count()) if on_cpu() else 2
+    pending: deque[Future[R]] = deque()
+    pool = ThreadPoolExecutor(workers)
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > workers + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        if on_exit:
+            on_exit()
+        pool.shutdown(cancel_futures=True)
+
+
+def over_groups(run: Callable[[np.ndarray], T], count: int, size: int, on_exit: Callable[[], None] | None = None) -> T:
+    """Call `run` on the numbers 0 to count − 1, at most `size` at a time, and join the results' leading axes."""
+    batches = Batches(size)
+
+    def run_group(start: int) -> list[T]:
+        members = np.arange(start, min(start + size, count))
+
+        def run_some(some: slice, most: int) -> T:
+            return take(jax.device_get(run(padded(members[some], most))), slice(len(members[some])))
+
+        return list(batches.map(run_some, len(members)))
+
+    return concatenated(itertools.chain.from_iterable(in_threads(run_group, range(0, count, size), on_exit)))
+
+
+def over_rows(kernel: Callable[[Any, Any], T], shared: Any, rows: np.ndarray) -> T:
+    """A float64 kernel's results for any number of rows, which it gets in batches of a few sizes."""
+    size = padded_size(len(rows), batch_size(_BYTES_A_ROW, cpu=_ROWS_ON_A_CORE, most=_MOST_ROWS))
+    resident = to_device(shared)
+    return over_groups(lambda some: in_float64(kernel, resident, rows[some]), len(rows), size)
+
+
+def padded(tree: T, size: int) -> T:
+    """Repeat the last item up to `size`, so that a short batch reuses the compiled program."""
+
+    def pad(leaf: np.ndarray) -> np.ndarray:
+        short = size - len(leaf)
+        return np.concatenate([leaf, np.repeat(leaf[-1:], short, axis=0)]) if short else leaf
+
+    return jax.tree.map(pad, tree)
+
+
+def concatenated(trees: Iterable[T]) -> T:
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees)
+
+
+def take(tree: T, index: Any) -> T:
+    """Index the leading axis of every leaf."""
+    return jax.tree.map(lambda leaf: leaf[index], tree)

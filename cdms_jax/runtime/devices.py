@@ -1,0 +1,67 @@
+"""This machine's devices, and programs and arrays on them."""
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+T = TypeVar("T")
+ACCELERATOR_PATH = "CDMS_ACCELERATOR_PATH"
+
+
+def on_cpu() -> bool:
+    """Whether to take the CPU's code path. The variable ACCELERATOR_PATH lets a CPU rehearse the other."""
+    return has_only_cpus() and not os.environ.get(ACCELERATOR_PATH)
+
+
+def has_only_cpus() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def cores() -> int:
+    """The cores that this process may use, which under Slurm are fewer than the node has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def describe_devices() -> str:
+    devices = jax.local_devices()
+    return f"CPU ({cores()} cores)" if has_only_cpus() else f"{len(devices)} × {devices[0].device_kind}"
+
+
+def compile_sharded(function: Callable[[Any, Any], Any], *, one_core: bool = False) -> Callable[[Any, Any], Any]:
+    """Compile `function(shared, batch)`, with the batch's leading axis split over all local devices.
+
+    With `one_core`, XLA hands no part of a loop to another thread, which costs more than a small loop does.
+    """
+    devices = jax.local_devices()
+    if len(devices) > 1:
+        split, mesh = PartitionSpec("batch"), Mesh(np.array(devices), ("batch",))
+        function = jax.shard_map(
+            function, mesh=mesh, in_specs=(PartitionSpec(), split), out_specs=split, check_vma=False
+        )
+    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    if one_core:
+        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+    return jax.jit(function, compiler_options=options if has_only_cpus() else None)
+
+
+def in_float64(kernel: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a kernel in double precision, without touching the caller's JAX settings."""
+    with jax.enable_x64(True):
+        return jax.tree.map(np.asarray, kernel(*arguments))
+
+
+def to_devices_split(tree: T) -> T:
+    """Put a batch that several programs read on the devices once, as `compile_sharded` splits it."""
+    split = NamedSharding(Mesh(np.array(jax.local_devices()), ("batch",)), PartitionSpec("batch"))
+    return jax.device_put(tree, split if jax.local_device_count() > 1 else None)
+
+
+def to_device(tree: T) -> T:
+    """Put arrays that many calls share on the devices once, keeping their precision."""
+    everywhere = NamedSharding(Mesh(np.array(jax.local_devices()), ("batch",)), PartitionSpec())
+    with jax.enable_x64(True):
+        return jax.device_put(tree, everywhere if jax.local_device_count() > 1 else None)
