@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,8 @@ from cdms_jax.models.exhibits import Exhibit, Listing
 
 _SPLITS_ON_A_CORE = 4
 _MATRICES_A_SPLIT = 1024  # about so many covariances and kernel matrices are alive at once
+
+_FitOne = Callable[[Any, Array, Array], Params]
 
 
 @dataclass(frozen=True)
@@ -46,22 +48,13 @@ class Blend(Model):
     def fit(self, data: TrainingData) -> Fit:
         amplitudes = data.amplitudes
         plain = np.setdiff1d(np.arange(len(data.names)), amplitudes.columns if amplitudes else [])
-        times = timing.gather(data, plain) if len(plain) else None
-        waveforms = waveform.gather(data, amplitudes) if amplitudes else None
-        shared = runtime.to_device(_Shared(times, waveforms, self.tolerance, self.line_width))
-        slots = slots_of(data.hidden)
-
-        def fit_group(splits: np.ndarray) -> Params:
-            params = runtime.in_float64(fit_kernel(), shared, slots[splits])
-            advance(len(set(splits)))
-            return params
-
-        split_bytes = 8 * _MATRICES_A_SPLIT * max(len(data.names), slots.shape[1]) ** 2
-        size = runtime.batch_size(split_bytes, cpu=_SPLITS_ON_A_CORE, most=len(slots))
-        with progress.task("Fitting", len(slots)) as advance:
-            params = runtime.over_groups(fit_group, len(slots), size)
-        if amplitudes and not np.isfinite(amplitudes.energy_kev).any():
-            del params["waveform"]["energy_errors"]
+        params = {}
+        if len(plain):
+            params["timing"] = _fit_splits(timing.fit, timing.gather(data, plain), self.tolerance, data)
+        if amplitudes:
+            params["waveform"] = _fit_splits(waveform.fit, waveform.gather(data, amplitudes), self.line_width, data)
+            if not np.isfinite(amplitudes.energy_kev).any():
+                del params["waveform"]["energy_errors"]
         return Fit(params)
 
     def predict(self, params: Params, x: Float[Array, "event feature"]) -> Estimate:
@@ -91,12 +84,12 @@ class Blend(Model):
         if format_1.wrote(fit.params):
             return []
         params = runtime.take(fit.params, 0)
-        share = params.get("waveform_share", float("waveform" in params))
-        rows = []
+        share = float(waveform_share(params)) if len(params) > 1 else float("waveform" in params)
+        rows: list[tuple[str, float, float]] = []
         if own := params.get("timing"):
             rows += zip(timing.MEMBERS, (1 - share) * own["weight"], own["squared_error"] ** 0.5, strict=True)
         if own := params.get("waveform"):
-            rows.append((waveform.MEMBER, float(share), own["squared_error"] ** 0.5))
+            rows.append((waveform.MEMBER, share, own["squared_error"] ** 0.5))
         headings = ("member", "weight", "error at positions left out (mm)")
         return [
             Listing(
@@ -106,29 +99,31 @@ class Blend(Model):
         ]
 
 
-class _Shared(NamedTuple):
-    times: timing.Timing | None
-    waveforms: waveform.Waveforms | None
-    tolerance: Any
-    line_width: Any
+def _fit_splits(fit: _FitOne, gathered: Any, setting: float, data: TrainingData) -> Params:
+    """Each split is only a list of runs, so any number of them share one program and one copy of the sums."""
+    shared = runtime.to_device((gathered, setting))
+    slots = slots_of(data.hidden)
+
+    def fit_group(splits: np.ndarray) -> Params:
+        params = runtime.in_float64(fit_kernel(fit), shared, slots[splits])
+        advance(len(set(splits)))
+        return params
+
+    split_bytes = 8 * _MATRICES_A_SPLIT * max(gathered.sums.mean.shape) ** 2
+    size = runtime.batch_size(split_bytes, cpu=_SPLITS_ON_A_CORE, most=len(slots))
+    with progress.task("Fitting", len(slots)) as advance:
+        return runtime.over_groups(fit_group, len(slots), size)
 
 
 @functools.cache
-def fit_kernel() -> Callable[[Any, Any], Params]:
-    return runtime.compile_sharded(lambda shared, slots: runtime.map_items(functools.partial(_fit, shared), slots))
+def fit_kernel(fit: _FitOne) -> Callable[[Any, Any], Params]:
+    def fit_all(shared: Any, slots: Int[Array, "split slot"]) -> Params:
+        gathered, setting = shared
+        return runtime.map_items(lambda one: fit(gathered, one, setting), slots)
+
+    return runtime.compile_sharded(fit_all, one_core=True)
 
 
 @functools.cache
 def channels_kernel() -> Callable[[Any, Any], Params]:
     return jax.jit(jax.vmap(waveform.for_channels, in_axes=(0, None)))
-
-
-def _fit(shared: _Shared, slots: Int[Array, " slot"]) -> Params:
-    params: Params = {}
-    if shared.times:
-        params["timing"] = timing.fit(shared.times, slots, shared.tolerance)
-    if shared.waveforms:
-        params["waveform"] = waveform.fit(shared.waveforms, slots, shared.line_width)
-    if shared.times and shared.waveforms:
-        params["waveform_share"] = waveform_share(params)
-    return params

@@ -115,7 +115,7 @@ def _problem(seen: Seen, same_channel: Array, nuisances: Array) -> _Problem:
     movement = seen.within[features:, features:] + (_LEAST_MOVEMENT * frame.half_mm) ** 2 * jnp.eye(len(cross))
     within = seen.within[:features, :features] - matmul(cross.T, solve_positive(movement, cross))
     # It is shrunk towards its diagonal as far as the events are too few for the features.
-    shrinkage = (features / jnp.maximum(seen.count.sum() - seen.present.sum(), 1)) ** 3
+    shrinkage = (features / jnp.maximum(seen.events.sum() - seen.present.sum(), 1)) ** 3
     within += jnp.diag(shrinkage * jnp.diag(within) + _LEAST_SCATTER)
     scatter = Scatter(within, solve_positive(within, jnp.eye(features)), same_channel)
     return _Problem(frame, seen.mean[:, :features], scatter, nuisances)

@@ -43,7 +43,7 @@ def fit_line(seen: Seen, centre: Float[Array, " feature"]) -> Line:
 
 def _moments(seen: Seen, trained: Float[Array, " slot"], deviation: Float[Array, " feature"]) -> Moments:
     features = len(deviation)
-    count = seen.count * trained
+    count = seen.events * trained
     share = count / jnp.maximum(count.sum(), 1)
     mean = matmul(share, seen.mean)
     apart = seen.mean - mean[None]

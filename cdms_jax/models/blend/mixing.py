@@ -4,7 +4,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from cdms_jax.models.base import Estimate, Params
-from cdms_jax.models.blend.folds import RIVAL_POWER
 from cdms_jax.models.blend.posterior import Opinion
 from cdms_jax.models.blend.waveform import Reading
 
@@ -12,12 +11,17 @@ _FAINTEST_FOR_TIMING = 2.0  # in noise variance over the scan's. Beyond it, the 
 # Error bars are sized where all members speak, and together they err less than each. One alone has about this
 # much more variance.
 _LOSS_ALONE = 0.4
+_STEADY_HEIGHTS = 0.1  # where heights stray from their curve by this share, waveforms and timing do about as well
+_MOST_TRUST = 4.0
 
 
 def waveform_share(params: Params) -> Float[Array, ""]:
-    """At the scan's energy. It goes by inverse squared error, but fades fast where timing did better."""
-    odds = params["timing"]["squared_error"].min() / params["waveform"]["squared_error"]
-    odds *= jnp.minimum(odds, 1) ** RIVAL_POWER
+    """At the scan's energy. A dozen runs tell the members' errors only roughly, but show well how steady the
+    channels' heights are, and whole waveforms lean on those far more than crossings do.
+    """
+    own = params["waveform"]
+    trust = jnp.minimum(_STEADY_HEIGHTS**2 / own["height_variance"], _MOST_TRUST)
+    odds = trust * (params["timing"]["squared_error"].min() / own["squared_error"]) ** 2
     return odds / (1 + odds)
 
 
@@ -26,7 +30,7 @@ def with_timing(reading: Reading, of_timing: list[Opinion], params: Params) -> E
     own = reading.opinion
     has_times = jnp.isfinite(of_timing[0].position[:, 0])
     fading = jnp.where(has_times, jnp.minimum(1, _FAINTEST_FOR_TIMING / reading.faintness) ** 2, 0)
-    share = jnp.where(jnp.isnan(own.position[:, 0]), 0, fading * (1 - params["waveform_share"]))
+    share = jnp.where(jnp.isnan(own.position[:, 0]), 0, fading * (1 - waveform_share(params)))
     share = jnp.where(jnp.isnan(reading.faintness), 1, share)
     own = own._replace(variance=own.variance * (1 + _LOSS_ALONE * (1 - fading[:, None])))
     return mixture([*of_timing, own], [*(share * weight for weight in params["timing"]["weight"]), 1 - share])

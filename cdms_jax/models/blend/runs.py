@@ -21,7 +21,7 @@ _ROUNDING = 1e-12  # a deviation this small beside its mean is that of a constan
 class RunSums(NamedTuple):
     """Over the columns [features, targets]."""
 
-    count: Float[np.ndarray | Array, " run"]
+    events: Float[np.ndarray | Array, " run"]
     mean: Float[np.ndarray | Array, "run column"]
     scatter: Float[np.ndarray | Array, "run column column"]  # the sum of squares about the mean
 
@@ -29,22 +29,22 @@ class RunSums(NamedTuple):
 class Seen(NamedTuple):
     """One split's runs, in its leading slots. The columns are [features, targets]."""
 
-    count: Float[Array, " slot"]  # zero in an empty slot
+    events: Float[Array, " slot"]  # zero in an empty slot
     mean: Float[Array, "slot column"]
     within: Float[Array, "column column"]  # the pooled covariance within runs
 
     @property
     def present(self) -> Float[Array, " slot"]:
-        return (self.count > 0).astype(float)
+        return (self.events > 0).astype(float)
 
     def mapped(self, basis: Float[Array, "feature new"]) -> "Seen":
         """With `features @ basis` in place of the features."""
         whole = jax.scipy.linalg.block_diag(basis, jnp.eye(len(self.within) - len(basis)))
-        return Seen(self.count, matmul(self.mean, whole), matmul(whole.T, matmul(self.within, whole)))
+        return Seen(self.events, matmul(self.mean, whole), matmul(whole.T, matmul(self.within, whole)))
 
     def deviation(self) -> Float[Array, " column"]:
         """Over all events. It is infinite for a constant column, which then standardises to zero."""
-        share = self.count / self.count.sum()
+        share = self.events / self.events.sum()
         centre = matmul(share, self.mean)
         deviation = jnp.sqrt(matmul(share, (self.mean - centre[None]) ** 2) + jnp.abs(jnp.diag(self.within)))
         return jnp.where(deviation > _ROUNDING * jnp.abs(centre), deviation, jnp.inf)
@@ -63,7 +63,7 @@ def run_sums(x: list[Float[np.ndarray, "_ feature"]], y: list[Float[np.ndarray, 
     sums = RunSums(np.zeros(len(x)), np.zeros((len(x), columns)), np.zeros((len(x), columns, columns)))
     for run in np.flatnonzero([len(events) for events in x]):
         values = np.hstack([x[run], y[run]])[_from_the_source(x[run])]
-        sums.count[run] = len(values)
+        sums.events[run] = len(values)
         sums.mean[run] = values[0] + (values - values[0]).mean(axis=0)
         deviations = values - sums.mean[run]
         sums.scatter[run] = deviations.T @ deviations
@@ -78,7 +78,7 @@ def slots_of(hidden: Bool[np.ndarray, "split run"]) -> Int[np.ndarray, "split sl
 
 def seen_in(sums: RunSums, slots: Int[Array, " slot"]) -> Seen:
     filled = slots >= 0
-    count = jnp.where(filled, sums.count[slots], 0)
+    count = jnp.where(filled, sums.events[slots], 0)
     mean = jnp.where(filled[:, None], sums.mean[slots], 0)
     scatter = jax.lax.fori_loop(
         0, filled.sum(), lambda slot, total: total + sums.scatter[slots[slot]], jnp.zeros(sums.scatter.shape[1:])

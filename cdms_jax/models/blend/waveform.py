@@ -75,7 +75,7 @@ def fit(shared: Waveforms, slots: Int[Array, " slot"], line_width: Array) -> Par
     # A run without energies is taken to have the others' response.
     response = jnp.where(slots >= 0, jnp.asarray(shared.log_response)[slots], jnp.nan)
     lacking = jnp.isnan(response) * jnp.nan_to_num(jnp.nanmean(response))
-    seen = seen._replace(mean=seen.mean.at[:, :width].add(jnp.outer(lacking, is_height)))
+    seen = seen._replace(mean=seen.mean.at[:, :width].add(lacking[:, None] * is_height[None]))
 
     share = seen.present / seen.present.sum()
     usual = matmul(share, seen.mean[:, :width]).reshape(channels, templates)
@@ -103,6 +103,8 @@ def fit(shared: Waveforms, slots: Int[Array, " slot"], line_width: Array) -> Par
     energy_errors = jnp.stack([offset, jnp.maximum(scatter - line_width**2, 0)])
     params["energy_errors"] = jnp.where(jnp.isfinite(response).any(), energy_errors, jnp.nan)
     params["whole_energy_floor"] = params["energy_floor"]
+    straying = jnp.diag(model.covariance) - (nuisances**2).sum(axis=0)
+    params["height_variance"] = matmul(is_height, straying) / channels
     params["squared_error"] = model.errors.total[:targets].sum()
     return params
 
