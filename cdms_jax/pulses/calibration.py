@@ -59,6 +59,6 @@ class Calibration:
         """Format version 1 has no polarity and no basis."""
         channels = tuple(entry["channels"])
         stored = {name: record.unpacked(entry[name]) for name in _ARRAYS if name in entry}
-        arrays = {"polarity": np.ones(len(channels))} | stored
+        arrays = {"polarity": np.ones(len(channels))} | stored | {"pulses": stored["pulses"].astype(int)}
         basis = Basis.from_record(entry["basis"]) if entry.get("basis") else None
         return cls(channels, entry["sample_rate_hz"], entry["pretrigger_samples"], **arrays, basis=basis)

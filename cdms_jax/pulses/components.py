@@ -5,7 +5,8 @@ from jaxtyping import Complex, Float
 
 from cdms_jax.pulses.settings import Windows
 
-_POWER_STEPS = 8
+FIXED = 2  # the mean and its slope
+_POWER_STEPS = 8  # of subspace iteration, which is far cheaper than all the eigenvectors
 _ASSUMED_SHARE = 0.005  # of a pulse, in each of the templates that need no events
 _ABOVE_NOISE = 1.5  # or this much more than the largest component that noise alone would give
 _TYPICAL_PERCENTILE = 75  # larger pulses count for no more than one of this size
@@ -51,12 +52,12 @@ def learnt(
     white *= weights[:, None]
     noise_edge = weights.max() * (np.sqrt(len(white)) + np.sqrt(white.shape[1])) / np.sqrt(2)
     assumed = max(_ASSUMED_SHARE * np.sqrt(len(white)), _ABOVE_NOISE * noise_edge)
-    rest = np.vstack([white - white @ axes[:2].T @ axes[:2], assumed * axes[2:]])
-    directions = axes[2:].T
+    rest = np.vstack([white - white @ axes[:FIXED].T @ axes[:FIXED], assumed * axes[FIXED:]])
+    directions = axes[FIXED:].T
     for _ in range(_POWER_STEPS):
         directions = np.linalg.qr(rest.T @ (rest @ directions)).Q
     directions = directions @ np.linalg.svd(rest @ directions, full_matrices=False).Vh.T
-    return orthogonal(np.vstack([templates[:2], _coloured(directions.T, power)]), power)
+    return orthogonal(np.vstack([templates[:FIXED], _coloured(directions.T, power)]), power)
 
 
 def mean_pulse(

@@ -24,7 +24,9 @@ def best_delay(
     late = min(math.ceil((windows.max_delay + windows.channel_lag) / step), len(filtered) - 2)
     circular = at_all_delays(filtered)
     values = jnp.concatenate([circular[-early - 1 :], circular[: late + 2]])
-    before, here, after = values[:-2], values[1:-1], values[2:]
+    before = values[:-2]
+    here = values[1:-1]
+    after = values[2:]
     grid = np.arange(-early, late + 1, dtype=np.float32) * np.float32(step)
     # Each point stands for the top of the parabola through it and its neighbours, as far as that is allowed.
     slope = (after - before) / 2

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Real
 
 from cdms_jax.features import CROSSINGS
+from cdms_jax.flags import Flag
 from cdms_jax.pulses.crossings import Pulse
 from cdms_jax.pulses.settings import Windows
 
@@ -23,20 +24,20 @@ _FAINT = 2.5  # times the least height of a pulse
 class Fault(enum.IntFlag):
     """In order of precedence: a channel is reported under the first fault that it has."""
 
-    NOT_FINITE = enum.auto()
-    FLAT = enum.auto()
-    WRAPPED = enum.auto()
-    NO_PULSE = enum.auto()
-    CLIPPED = enum.auto()
-    EARLY_PULSE = enum.auto()
-    SATURATED = enum.auto()
-    PILE_UP = enum.auto()
-    BASELINE_DRIFT = enum.auto()
-    OFF_TRIGGER = enum.auto()
-    MISSING_CROSSING = enum.auto()
-    NO_TEMPLATE = enum.auto()  # the calibration has none for this channel or trace length
-    BAD_FIT = enum.auto()  # of the whole event
-    # The rest are no faults.
+    NOT_FINITE = Flag.NOT_FINITE.value
+    FLAT = Flag.FLAT.value
+    WRAPPED = Flag.WRAPPED.value
+    NO_PULSE = Flag.NO_PULSE.value
+    CLIPPED = Flag.CLIPPED.value
+    EARLY_PULSE = Flag.EARLY_PULSE.value
+    SATURATED = Flag.SATURATED.value
+    PILE_UP = Flag.PILE_UP.value
+    BASELINE_DRIFT = Flag.BASELINE_DRIFT.value
+    OFF_TRIGGER = Flag.OFF_TRIGGER.value
+    MISSING_CROSSING = Flag.MISSING_CROSSING.value
+    NO_TEMPLATE = Flag.NO_TEMPLATE.value  # the calibration has none for this channel or trace length
+    BAD_FIT = Flag.BAD_FIT.value  # of the whole event
+    # The rest are no faults, and never reach a table.
     SECOND_RISE = enum.auto()  # in most of an event's channels it is pile-up
     FAINT = enum.auto()  # so near the noise that the rules on shape may err
     WEAK = enum.auto()  # too weak for timing, in an event where the multi-template fit finds a pulse

@@ -20,12 +20,12 @@ from cdms_jax.pulses.sample import ENOUGH, Sample
 from cdms_jax.pulses.settings import Windows
 
 _PULSES_A_TEMPLATE = 5  # for principal components
-_TEMPLATES_WITHOUT_COMPONENTS = 4
+_TEMPLATES_OF_FEW_PULSES = 4
 _MISMATCH_OF_ONE_PULSE = 0.4  # it falls as the root of their number
 _FIRST_MISMATCH = 0.15  # of the first fit's templates
 _FIRST_CHI2 = 1.2  # over the median of the first fit
 _ROUNDS = 2
-_ABOVE_CHANCE = 1.3
+_ABOVE_CHANCE = 1.3  # times the largest variance that so few random triggers show by chance
 _MOST_NOISE_VALUES = 2**22  # in the cross-spectrum, which narrows the band for very many channels of long traces
 
 
@@ -37,48 +37,69 @@ def learn_basis(
     floor_psd: Float[np.ndarray, " channel"],
 ) -> tuple[Basis, Bool[np.ndarray, " event"]]:
     """Also returns the events that hold a pulse."""
+    rows = np.flatnonzero(calibration.pulses)
+    basis = _first_basis(sample, calibration, rows, heights, units)
+    filters = replace(calibration, basis=basis).filters(calibration.channels, sample.windows)
+    first = batch.measure(sample.traces, filters, sample.windows, sample.is_random)
+    has_pulse = (first.significance > sample.windows.limits.fit_sigmas) & ~sample.is_random
+    spectra = _aligned_spectra(sample, calibration, first.delay)[:, rows, : basis.spectra.shape[2]]
+
+    usable = sample.sound[:, rows] & (has_pulse & _fits(first, basis))[:, None]
+    # A channel whose pulses all lie in events that are faulty elsewhere still needs a template.
+    usable |= sample.clean[:, rows] & (usable.sum(axis=0) < ENOUGH)
+    basis = _around_the_means(basis, spectra, first.amplitudes[:, rows, 0], usable, sample.windows)
+    learnable = basis.count > components.FIXED and usable.sum(axis=0).min() >= _PULSES_A_TEMPLATE * basis.count
+    pulses = [spectra[chosen, index] for index, chosen in enumerate(usable.T)] if learnable else None
+
+    sound = sample.sound[:, rows].all(axis=1)
+    floor = floor_psd[rows] * basis.samples * calibration.sample_rate_hz
+    if (sound & sample.randoms).sum() >= ENOUGH:
+        basis = _with_known_noise(basis, pulses, spectra[sound & sample.randoms], floor)
+    elif sound.sum() >= ENOUGH:
+        basis = _with_noise_left_over(basis, pulses, spectra[sound], floor)
+    return basis, has_pulse
+
+
+def _first_basis(
+    sample: Sample, calibration: Calibration, rows: np.ndarray, heights: np.ndarray, units: np.ndarray
+) -> Basis:
+    """From the one-template fit's templates and noise, for the channels in these rows."""
     windows = sample.windows
     band = min(windows.band, _MOST_NOISE_VALUES // len(calibration.channels) ** 2)
-    rows = np.flatnonzero(calibration.pulses)
-    to_power = windows.samples * calibration.sample_rate_hz
     fewest = calibration.pulses[rows].min()
-    learnable = fewest >= _PULSES_A_TEMPLATE * windows.templates
-    count = windows.templates if learnable else min(windows.templates, _TEMPLATES_WITHOUT_COMPONENTS)
-    noise = CrossSpectrum.independent(calibration.noise_psd[rows, :band] * to_power)
-    means = np.fft.rfft(calibration.template[rows])[:, : windows.band] * _advance(-_usual_delays(sample)[rows], windows)
-    means = means[:, :band]
-    basis = Basis(
+    few = fewest < _PULSES_A_TEMPLATE * windows.templates
+    count = min(windows.templates, _TEMPLATES_OF_FEW_PULSES) if few else windows.templates
+    power = calibration.noise_psd[rows, :band] * windows.samples * calibration.sample_rate_hz
+    phases = _advance(-_usual_delays(sample)[rows], windows)
+    means = np.fft.rfft(calibration.template[rows])[:, :band] * phases[:, :band]
+    return Basis(
         channels=tuple(calibration.channels[row] for row in rows),
         samples=windows.samples,
-        spectra=_around(means, count, noise.power, windows.samples),
-        noise=noise,
+        spectra=_around(means, count, power, windows.samples),
+        noise=CrossSpectrum.independent(power),
         heights=heights[rows],
         units=units[rows],
         mismatch=_MISMATCH_OF_ONE_PULSE / math.sqrt(fewest),
         noise_is_rough=True,
         drift=np.zeros((0, len(rows), count)),
     )
-    filters = replace(calibration, basis=basis).filters(calibration.channels, windows)
-    first = batch.measure(sample.traces, filters, windows, sample.is_random)
-    has_pulse = (first.significance > windows.limits.fit_sigmas) & ~sample.is_random
-    spectra = _aligned_spectra(sample, calibration, first.delay)[:, rows, :band]
-    usable = sample.sound[:, rows] & (has_pulse & _fits(first, basis))[:, None]
-    # A channel whose pulses all lie in events that are faulty elsewhere still needs a template.
-    usable |= sample.clean[:, rows] & (usable.sum(axis=0) < ENOUGH)
-    pulses = [spectra[chosen, index] for index, chosen in enumerate(usable.T)]
-    for index, chosen in enumerate(usable.T):
-        if chosen.any():
-            sizes = first.amplitudes[chosen, rows[index], 0].astype(float)
-            means[index] = components.mean_pulse(pulses[index], sizes, windows)
-    basis = replace(basis, spectra=_around(means, count, noise.power, windows.samples))
 
-    sound = sample.sound[:, rows].all(axis=1)
-    randoms = spectra[sound & sample.randoms]
-    shaping = pulses if learnable and min(map(len, pulses)) > count > 2 else None
-    floor = floor_psd[rows] * to_power
-    if len(randoms) >= ENOUGH:
-        return _with_known_noise(basis, shaping, randoms, floor), has_pulse
-    return (_with_noise_left_over(basis, shaping, spectra[sound], floor) if sound.sum() >= ENOUGH else basis), has_pulse
+
+def _around_the_means(
+    basis: Basis,
+    spectra: Complex[np.ndarray, "event channel frequency"],
+    heights: Float[np.ndarray, "event channel"],
+    usable: Bool[np.ndarray, "event channel"],
+    windows: Windows,
+) -> Basis:
+    """With templates built afresh round the mean of each channel's aligned pulses."""
+    means = basis.spectra[:, 0].copy()
+    for channel in np.flatnonzero(usable.any(axis=0)):
+        chosen = usable[:, channel]
+        means[channel] = components.mean_pulse(
+            spectra[chosen, channel], heights[chosen, channel].astype(float), windows
+        )
+    return replace(basis, spectra=_around(means, basis.count, basis.noise.power, basis.samples))
 
 
 def _with_known_noise(basis: Basis, pulses: list[np.ndarray] | None, randoms: np.ndarray, floor: np.ndarray) -> Basis:

@@ -6,7 +6,7 @@ the present estimate of the noise would leave after the same fit and fade.
 """
 
 import numpy as np
-from jaxtyping import Complex, Float
+from jaxtyping import Complex, Float, Inexact
 
 from cdms_jax.pulses import components
 from cdms_jax.pulses.noise import LOW_SHARE, ordinary
@@ -47,7 +47,7 @@ def _fade(
     return np.convolve(np.pad(fade, len(bell) // 2, mode="wrap"), bell / bell.sum(), "valid").astype(np.float32)
 
 
-def _faded(spectra: Complex[np.ndarray, "*axes frequency"], fade: np.ndarray) -> Complex[np.ndarray, "*axes frequency"]:
+def _faded(spectra: Inexact[np.ndarray, "*axes frequency"], fade: np.ndarray) -> Complex[np.ndarray, "*axes frequency"]:
     return np.fft.rfft(np.fft.irfft(spectra, len(fade)) * fade)[..., :-1]
 
 

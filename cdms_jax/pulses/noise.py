@@ -103,7 +103,7 @@ def density(stretches: Float[np.ndarray, "event stretch"], samples: int, sample_
 def _band_edges(bins: int, narrowest: int) -> list[int]:
     """Even on a log scale, as far as the narrowest width allows. The first band also holds DC."""
     edges = [1]
-    for edge in np.geomspace(1, bins, _BANDS + 1).round().astype(int):
+    for edge in np.geomspace(1, bins, _BANDS + 1).round().astype(int).tolist():
         if edges[-1] + narrowest <= edge <= bins - narrowest:
             edges.append(edge)
     return [0, *edges[1:], bins]

@@ -18,7 +18,7 @@ def starts(
     traces: Real[np.ndarray, "event channel sample"], settings: PulseSettings, sample_rate_hz: float
 ) -> Float[np.ndarray, " pulse"]:
     """The sample at which the clearest pulse of each event passes 20 %, for the events that have one."""
-    size = block_length(traces.shape[2], sample_rate_hz)
+    size = block_length(traces.shape[2], sample_rate_hz, pretrigger=traces.shape[2])
     return _starts(_block_means(traces, size, settings.stale_samples)) * size + settings.stale_samples + (size - 1) / 2
 
 

@@ -122,7 +122,7 @@ def spans_of(settings: PulseSettings, sample_rate_hz: float) -> Spans:
     )
 
 
-def block_length(samples: int, sample_rate_hz: float, pretrigger: float = math.inf) -> int:
+def block_length(samples: int, sample_rate_hz: float, pretrigger: int) -> int:
     """A power of two that is short beside a pulse, the trace and the part of it before the pulse."""
     return 2 ** round(math.log2(max(4, min(_BLOCK_S * sample_rate_hz, pretrigger / 8, samples / 32))))
 

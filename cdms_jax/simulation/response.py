@@ -14,7 +14,9 @@ from jaxtyping import Float
 from cdms_jax.detector import GEOMETRY
 from cdms_jax.settings import require_positive
 
-_RINGS, _SPOKES = 6, 48
+_RINGS = 6
+_SPOKES = 48
+_CHANNELS_A_FACE = 6
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ def shape_at(points: Float[np.ndarray, "event 2"], channels: tuple[str, ...], re
     nearest = -response.softness_mm * np.log(np.exp(-distance / response.softness_mm).mean(axis=2))
     solid_angle = (depth[:, None] ** 2 / distance**3).mean(axis=2)
     # Reflection at the wall keeps the prompt total nearly the same everywhere.
-    share = solid_angle / solid_angle.mean(axis=1, keepdims=True) / 6
+    share = solid_angle / solid_angle.mean(axis=1, keepdims=True) / _CHANNELS_A_FACE
     return Shape(
         delay_s=nearest**2 * response.delay_s_per_mm2,  # phonons diffuse at first
         rise_s=response.rise_s + nearest * response.rise_s_per_mm,

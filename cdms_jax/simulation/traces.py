@@ -28,7 +28,7 @@ def trace_batches(
 ) -> Iterator[UInt16[np.ndarray, "event channel sample"]]:
     channels = settings.channels
     size = max(1, _BATCH_SAMPLES // (len(channels) * settings.samples))
-    runs = _draw(generator(settings, Stream.RUNS), settings.run_scatter, (truth["run"].max() + 1, len(channels)))
+    runs = _draw(generator(settings, Stream.RUNS), settings.run_scatter, (int(truth["run"].max()) + 1, len(channels)))
     live = np.array([name not in settings.dead_channels for name in channels], np.float32)
 
     def batch(start: int) -> np.ndarray:

@@ -9,7 +9,9 @@ from jaxtyping import Float, Int
 from cdms_jax.detector import RADIUS_MM
 from cdms_jax.simulation.settings import SimulateSettings
 
-PHYSICS, RANDOM_TRIGGER, TEST_SIGNAL = 1, 2, 6  # the DAQ's trigger types
+PHYSICS = 1  # these three are the acquisition's trigger types
+RANDOM_TRIGGER = 2
+TEST_SIGNAL = 6
 _SECONDS_AN_EVENT = 2.0
 _LINE_WIDTH = 0.015
 _BACKGROUND_KEV = (5, 40)

@@ -1,6 +1,5 @@
 """The measurement as pure JAX functions, for use under `jax.jit`, `jax.vmap` and `jax.grad`."""
 
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -11,11 +10,9 @@ from jaxtyping import Array, ArrayLike, Float, Int, Real
 from cdms_jax.detector import PRETRIGGER_SAMPLES, SAMPLE_RATE_HZ, reference_channel
 from cdms_jax.errors import require
 from cdms_jax.features import CROSSINGS, FIT_CHI2, FIT_DELAY, FIT_QUANTITIES, TIME_ZERO, amplitude_names, column
-from cdms_jax.flags import Flag
 from cdms_jax.pulses import event, flags
 from cdms_jax.pulses.calibration import Calibration
 from cdms_jax.pulses.event import Measurement
-from cdms_jax.pulses.faults import REPORTED
 from cdms_jax.pulses.settings import PulseSettings, windows_for
 from cdms_jax.settings import build
 from cdms_jax.workflows.extract import Earlier, record_with_calibration
@@ -91,6 +88,4 @@ def _columns(measured: Measurement, calibration: Calibration) -> dict[str, Array
 
 
 def _flag_mask(faults: Int[Array, " channel"], live: np.ndarray) -> Int[Array, ""]:
-    verdict = flags.verdicts(faults[None])[0] * live
-    masks = ((verdict == fault.value).any() * Flag[str(fault.name)].value for fault in REPORTED)
-    return functools.reduce(jnp.bitwise_or, masks)
+    return jnp.bitwise_or.reduce(flags.verdicts(faults[None])[0] * live)
