@@ -62,7 +62,7 @@ def test_from_raw_files_to_predictions(cli):
     assert abs(predicted["y_pred"].median() + 17) < 2.5 * predicted["y_sigma"].median() < 10
 
 
-@pytest.mark.parametrize("page", ["features.md", "paper.md", "models.md", "sweeps.md"])
+@pytest.mark.parametrize("page", ["features.md", "paper.md", "models.md", "sweeps.md", "physics-run.md"])
 def test_commands(cli, table, data, page):
     cdms.write_table(table, "clean.parquet")
     run_page(cli, page)
@@ -121,6 +121,13 @@ def test_the_jax_functions_examples(cli, table, simulated_file):
     exec("".join(blocks("jax-functions.md", "python")), names)
     assert not names["measured"].flag_mask.any()
     assert np.abs(names["sensitivity"]).sum(axis=1).nonzero()[0].tolist() == [0, 2]  # the reference, and C
+
+
+def test_the_prediction_functions_example(cli, table):
+    cdms.write_table(table, "clean.parquet")
+    names = {}
+    exec("".join(blocks("prediction.md", "python")), names)
+    np.testing.assert_allclose(names["estimate"].position[:, 0], names["run"].predictions["y_pred"], atol=0.01)
 
 
 def test_python_examples(tmp_path, monkeypatch):
