@@ -81,8 +81,8 @@ def logarithmic(axis: Any) -> None:
     )
 
 
-def coefficients(axis: Any, names: Sequence[str], weights: np.ndarray, *, labelled: bool = True) -> None:
-    """`weights` is (seed, feature)."""
+def coefficients(axis: Any, names: Sequence[str], weights: np.ndarray) -> None:
+    """`weights` is (seed, feature). Of stacked panels, the lowest gets the names."""
     low, middle, high = np.quantile(weights, _CENTRAL, axis=0)
     places = np.arange(len(names))
     # One artist for all the bars, and texts in place of ticks, are much less to draw.
@@ -90,7 +90,7 @@ def coefficients(axis: Any, names: Sequence[str], weights: np.ndarray, *, labell
     axis.stairs(np.column_stack([middle, 0 * middle]).ravel()[:-1], edges, fill=True, color=COLOURS[0], lw=0)
     axis.vlines(places, low, high, color="black", lw=0.6)
     style = {"rotation": 90, "ha": "center", "va": "top", "fontsize": 6.5 if len(names) > 30 else 9}
-    for place in places[:: 1 + len(names) // _MOST_LABELS] if labelled else ():
+    for place in places[:: 1 + len(names) // _MOST_LABELS] if axis.get_subplotspec().is_last_row() else ():
         axis.text(place, -0.02, literal(names[place]), transform=axis.get_xaxis_transform(), **style)
     axis.set(ylabel="mm for each σ", xlim=(-1, len(names)), xticks=[])
 

@@ -11,6 +11,7 @@ import yaml
 
 import cdms_jax as cdms
 from cdms_jax.cli import compiled
+from cdms_jax.report.page import Page
 from tests import samples
 
 TRAIN = ("train", "scan.csv", "features=[f0,f1]")
@@ -43,6 +44,7 @@ def project(cli, monkeypatch):
     for name, text in files.items():
         Path("my conf", name).parent.mkdir(parents=True, exist_ok=True)
         Path("my conf", name).write_text(text)
+    monkeypatch.setattr("cdms_jax.report.run.run_page", lambda run: Page("Drawing is tested elsewhere"))
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield
     sys.modules.pop("own_ridge", None)

@@ -9,7 +9,9 @@ import optax
 import pytest
 
 import cdms_jax as cdms
+from cdms_jax.io import journal
 from cdms_jax.models.own import estimator
+from cdms_jax.workflows.train import open_scan, train_on
 from tests import samples
 
 TABLE = samples.linear_table()
@@ -55,18 +57,44 @@ class Line(cdms.Model):
         ]
 
 
+def layerwise_optimizer():
+    """Its state holds a random key, and masked parts of the parameters' tree."""
+    rules = {"hidden": optax.adamw(optax.cosine_decay_schedule(0.03, 400)), "last": optax.sgd(0.02, momentum=0.9)}
+    by_layer = optax.multi_transform(
+        rules, lambda tree: {name: "last" if name == "last" else "hidden" for name in tree}
+    )
+    return optax.chain(optax.add_noise(1e-6, 0.5, 0), by_layer)
+
+
+NET_SETTINGS = cdms.TrainSettings(
+    model=Net([16]),
+    features=tuple(FEATURES),
+    seeds=2,
+    split=cdms.Split(inner_folds=2),
+    trainer=cdms.Trainer(100, optimizer=layerwise_optimizer(), loss=lambda guess, true: abs(guess - true).mean()),
+)
+
+
 @pytest.fixture(scope="module")
 def net_run(tmp_path_factory):
-    def labels(params):
-        return {name: "last" if name == "last" else "hidden" for name in params}
-
-    rules = {"hidden": optax.adamw(optax.cosine_decay_schedule(0.03, 400)), "last": optax.sgd(0.02, momentum=0.9)}
-    optimizer = optax.chain(optax.add_noise(1e-6, 0.5, 0), optax.multi_transform(rules, labels))
-    trainer = cdms.Trainer(epochs=100, optimizer=optimizer, loss=lambda predicted, true: abs(predicted - true).mean())
-    run = cdms.train(
-        TABLE, model=Net([16]), features=FEATURES, seeds=2, trainer=trainer, split=cdms.Split(inner_folds=2)
-    )
+    run = cdms.train(TABLE, NET_SETTINGS)
     return run, run.save(tmp_path_factory.mktemp("own") / "net")
+
+
+def test_an_own_module_resumes_with_the_same_result(net_run, tmp_path, monkeypatch):
+    put = journal.Journal.put
+
+    def stop_once_saved(self, name, value):
+        put(self, name, value)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(journal, "_SECONDS_BETWEEN_SAVES", -1)
+        patch.setattr(journal.Journal, "put", stop_once_saved)
+        with pytest.raises(KeyboardInterrupt):
+            train_on(open_scan(TABLE), NET_SETTINGS, journal.Journal(tmp_path))
+    assert any(tmp_path.glob("*.npz"))
+    assert train_on(open_scan(TABLE), NET_SETTINGS, journal.Journal(tmp_path)).metrics == net_run[0].metrics
 
 
 def test_a_module_of_stock_layers_learns_with_a_layerwise_optimizer(net_run):

@@ -176,7 +176,7 @@ def _as_arrays(tree: Any) -> tuple[Any, ...]:
     return tuple(jax.random.key_data(leaf) if _is_key(leaf) else leaf for leaf in jax.tree.leaves(tree))
 
 
-def _like(leaf: Any, array: np.ndarray) -> Any:
+def _like(leaf: Any, array: Any) -> Any:
     return jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf)) if _is_key(leaf) else array
 
 
