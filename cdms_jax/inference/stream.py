@@ -4,7 +4,7 @@ import itertools
 import logging
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -144,7 +144,8 @@ class Stream:
         marks.add(unlike, Flag.RUN_UNLIKE_TRAINING)
         self.reasons += marks.counts()
         if slip_sigma := self._predictor.slips.sigma_mm:
-            estimate = estimate._replace(spread=np.hypot(estimate.spread, np.outer(may_have_slipped, slip_sigma)))
+            wider: Any = np.hypot(np.asarray(estimate.spread), np.outer(may_have_slipped, slip_sigma))
+            estimate = estimate._replace(spread=wider)
         return prediction_rows(intake.table, self._predictor.targets, estimate, placed, marks)
 
 

@@ -55,7 +55,7 @@ def residuals(surface: Surface, values: Float[np.ndarray, "event quantity"]) -> 
 
 
 @functools.cache
-def residual_kernel() -> Callable[[Surface, Any], Array]:
+def residual_kernel() -> Callable[[Surface, Any], Any]:
     def residual(surface: Surface, values: Float[Array, "event quantity"]) -> Float[Array, "event axis"]:
         offsets = (values - surface.centre[None]).astype("float32")
         whitening, nodes = jax.tree.map(lambda part: part.astype("float32"), surface[1:])

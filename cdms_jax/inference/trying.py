@@ -21,9 +21,8 @@ def trials_of(table: pd.DataFrame, dataset: Dataset, outcome: Outcome, predictor
         nothing = np.empty((1, 0, len(dataset.targets)))
         return Trials(np.empty(0, int), nothing[0], across, np.full(1, np.nan), nothing, nothing)
     events = outcome.unseen.events
-    energies, x = _levels(
-        dataset.x[events].astype(float), runtime.take(outcome.estimate.energy, events), dataset.amplitudes
-    )
+    measured_kev = None if outcome.estimate.energy is None else np.asarray(outcome.estimate.energy)[events]
+    energies, x = _levels(dataset.x[events].astype(float), measured_kev, dataset.amplitudes)
     estimates = outcome.unseen.estimates(x, dataset.y[events])
     checks = Checks(predictor)
     position = np.array(estimates.position)
