@@ -154,7 +154,8 @@ def _arguments_of(own: Any) -> dict[str, Any]:
 
 
 def _convert(hint: Any, value: Any, name: str) -> Any:
-    origin, options = typing.get_origin(hint), typing.get_args(hint)
+    origin = typing.get_origin(hint)
+    options = typing.get_args(hint)
     if origin in (types.UnionType, typing.Union):
         if value is None and type(None) in options:
             return None

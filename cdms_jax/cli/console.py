@@ -51,7 +51,9 @@ def session() -> Iterator[None]:
     """The library leaves JAX's settings alone. The command owns its process, and sets them for its jobs too."""
     compiled.use_cache()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or each job would claim most of a GPU
-    terminal, handler, level = Console(stderr=True), _Messages(), _log.level
+    terminal = Console(stderr=True)
+    handler = _Messages()
+    level = _log.level
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
     display = Progress(*columns, console=terminal, transient=True) if terminal.is_terminal else _Lines(disable=True)
     logging.getLogger("jax._src.xla_bridge").setLevel(logging.CRITICAL)  # `say_device` puts it plainly

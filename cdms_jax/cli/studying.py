@@ -25,7 +25,8 @@ def reproduce(arguments: Namespace) -> None:
     from cdms_jax.workflows.train import open_scan
 
     values = overrides.compose(arguments.overrides)
-    reading, settings = table_settings(values), build(StudySettings, values)
+    reading = table_settings(values)
+    settings = build(StudySettings, values)
     with output_folder(arguments, "reproduce", MARKER) as folder:
         scan = open_scan(arguments.paths or None, reading)
         with journal_for(

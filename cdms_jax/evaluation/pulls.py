@@ -32,7 +32,7 @@ class Pulls(NamedTuple):
         used, runs = np.unique(KDTree(positions).query(true)[1], return_inverse=True)
         return cls(predicted - true, (predicted - true) / np.maximum(sigma, 1e-300), runs, positions[used])
 
-    def within(self, sigmas: float) -> Float[np.ndarray, " position"]:
+    def within(self, sigmas: int) -> Float[np.ndarray, " position"]:
         """The share of each position's events."""
         return self._by_position((np.abs(self.values) <= sigmas).mean(axis=1))
 

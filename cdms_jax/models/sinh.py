@@ -57,7 +57,8 @@ def _least_squares(t: "np.ndarray | Array", y: np.ndarray) -> tuple[float, float
     """a and d are linear, so only b and c are searched for, on a standardised t."""
     from scipy.optimize import least_squares
 
-    mean, scale = float(t.mean()), float(t.std())
+    mean = float(t.mean())
+    scale = float(t.std())
     u = np.asarray(t - mean) / scale
 
     def line(shape: np.ndarray) -> tuple[float, float, np.ndarray]:

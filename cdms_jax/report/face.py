@@ -14,7 +14,8 @@ _RING_LABEL_DEG = {"A": 45.0, "B": 135.0}
 
 
 def add_residual_map(page: Page, metrics: dict[str, Any]) -> None:
-    positions, targets = metrics["positions"], metrics["targets"]
+    positions = metrics["positions"]
+    targets = metrics["targets"]
     where, bias = (np.array([one[key][:2] for one in positions], float).T for key in ("position_mm", "bias_mm"))
     rmse = np.array([one["rmse_mm"] for one in positions], float)
     held = np.array([one["held_out"] for one in positions])

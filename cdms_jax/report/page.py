@@ -35,7 +35,9 @@ _MARGINS_IN = {"left": 0.75, "right": 0.15, "top": 0.45, "bottom": 0.55, "betwee
 
 class Page:
     def __init__(self, title: str, *, simulated: bool = False, pdfs: bool = True) -> None:
-        self._title, self._simulated, self._with_pdfs = title, simulated, pdfs
+        self._title = title
+        self._simulated = simulated
+        self._with_pdfs = pdfs
         self._blocks: list[dict[str, Any]] = []
         self._pdfs: dict[str, bytes] = {}
 

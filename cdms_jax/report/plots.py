@@ -17,7 +17,9 @@ _CENTRAL = [0.16, 0.5, 0.84]
 
 def against_truth(axis: Any, true: np.ndarray, predicted: np.ndarray, held: np.ndarray, name: str) -> None:
     step = 1 + len(true) // _MOST_POINTS
-    true, predicted, held = true[::step], predicted[::step], held[::step]
+    true = true[::step]
+    predicted = predicted[::step]
+    held = held[::step]
     size = 2 if len(true) > _MOST_POINTS / 4 else 4
     across = true + np.random.default_rng(0).uniform(-0.006, 0.006, len(true)) * np.ptp(true)
     for rows, part, label in ((~held, "train", "model-learning"), (held, "held_out", "held-out")):
@@ -26,7 +28,8 @@ def against_truth(axis: Any, true: np.ndarray, predicted: np.ndarray, held: np.n
                 across[rows], predicted[rows], ".", ms=size, alpha=0.3, mew=0, color=PART_COLOURS[part], rasterized=True
             )
             axis.plot([], [], "o", color=PART_COLOURS[part], label=label)
-    ends, margin = np.array([true.min(), true.max()]), 0.25 * np.ptp(true)
+    ends = np.array([true.min(), true.max()])
+    margin = 0.25 * np.ptp(true)
     axis.plot(ends, ends, color="black", lw=0.8)
     axis.set(xlabel=f"true {name} (mm)", ylabel=f"predicted {name} (mm)", ylim=(ends[0] - margin, ends[1] + margin))
     axis.legend(loc="upper left")

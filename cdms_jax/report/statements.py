@@ -20,11 +20,14 @@ def headline(metrics: dict[str, Any]) -> str:
     positions = metrics["positions"]
     held = sum(position["held_out"] for position in positions)
     if leaves_each_out(metrics):
-        part, where = "held_out", f"over all {held} positions, each left out of the fit in turn"
+        part = "held_out"
+        where = f"over all {held} positions, each left out of the fit in turn"
     elif metrics["inner_rmse_mm"] is not None:
-        part, where = "inner", f"over the {len(positions) - held} training positions, each left out of the fit in turn"
+        part = "inner"
+        where = f"over the {len(positions) - held} training positions, each left out of the fit in turn"
     elif held:
-        part, where = "held_out", f"at the {held} held-out position{'s' * (held > 1)} alone"
+        part = "held_out"
+        where = f"at the {held} held-out position{'s' * (held > 1)} alone"
     else:
         validation = interval_text(interval_of(metrics, "validation"))
         return f"No position was left out, so the error at a new one is unknown. On validation events: {validation} mm."

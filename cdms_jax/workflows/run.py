@@ -120,7 +120,8 @@ class Run:
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> Path:
         """Write the run folder, whole or not at all."""
-        path, predictions = as_path(folder), self.predictions
+        path = as_path(folder)
+        predictions = self.predictions
         with staged(path, overwrite=overwrite, marker=MARKER) as draft:
             from cdms_jax.report.run import run_page
 

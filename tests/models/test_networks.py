@@ -162,6 +162,7 @@ def test_the_preset_update_is_that_of_optax():
     params = {"bias": jnp.array([0.5, -1.0]), "kernel": jnp.array([[1.0, -2.0], [0.3, 4.0]])}
     packing = Packing(params)
     rates = Rates(learning_rate=0.1, weight_decay=0.2, huber_mm=1, dropout=0, l1=0.03, l2=0.05)
+    rates = jax.tree.map(jnp.float32, rates)
     ours = update_rule("adamw", "cosine", rates, jnp.int32(6), packing)
     theirs = optax.adamw(optax.cosine_decay_schedule(0.1, 6), weight_decay=0.2, mask={"bias": False, "kernel": True})
 

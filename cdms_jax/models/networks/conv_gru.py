@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from cdms_jax import features
 from cdms_jax.errors import listed, require
 from cdms_jax.models.networks.draws import Noise
-from cdms_jax.models.networks.layers import dense_stack
+from cdms_jax.models.networks.layers import LEAK, dense_stack
 from cdms_jax.models.networks.network import Tuned
 from cdms_jax.settings import require_positive
 
@@ -27,8 +27,9 @@ class Recurrent(nn.Module):
     def __call__(self, x: Float[Array, "event channel quantity"], noise: Noise | None) -> Float[Array, "event target"]:
         highest = jax.lax.Precision.HIGHEST
         # A convolution whose window and stride are one channel is a dense layer on each channel.
-        steps = nn.leaky_relu(nn.Dense(self.filters, precision=highest)(x), 0.01)
-        cell, state = nn.GRUCell(self.units), jnp.zeros((len(x), self.units), x.dtype)
+        steps = nn.leaky_relu(nn.Dense(self.filters, precision=highest)(x), LEAK)
+        cell = nn.GRUCell(self.units)
+        state = jnp.zeros((len(x), self.units), x.dtype)
         with jax.default_matmul_precision("highest"):
             for channel in range(x.shape[1]):
                 state, _ = cell(state, steps[:, channel])

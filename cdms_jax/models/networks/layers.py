@@ -10,7 +10,7 @@ from cdms_jax.models.networks.draws import Noise
 from cdms_jax.runtime import gather, matmul
 
 # As in PyTorch.
-_LEAK = 0.01
+LEAK = 0.01
 _MOMENTUM = 0.9
 _EPSILON = 1e-5
 
@@ -81,7 +81,7 @@ def dense_stack(
 
 def activated(x: Activations, noise: Noise | None) -> Activations:
     """LeakyReLU and Dropout."""
-    x = jnp.where(x >= 0, x, _LEAK * x)
+    x = jnp.where(x >= 0, x, LEAK * x)
     return x if noise is None else x * draws.dropout_factors(x.shape, noise.dropout, noise.salt)
 
 
@@ -116,7 +116,7 @@ def _backward(saved: tuple[Array, ...], slope: Array) -> tuple[Array, None, None
     """The gradient for x includes its part in the batch's mean and variance."""
     x, mean, variance, scale, output, dropout = saved
     # The output's sign tells both the activation's slope and whether the value was dropped, so no mask is kept.
-    slope *= jnp.where(output > 0, 1, jnp.where(output < 0, _LEAK, 0)) / (1 - dropout)
+    slope *= jnp.where(output > 0, 1, jnp.where(output < 0, LEAK, 0)) / (1 - dropout)
     inverse = jax.lax.rsqrt(variance + _EPSILON)
     for_bias = slope.sum(axis=1)
     for_scale = ((slope * x).sum(axis=1) - mean * for_bias) * inverse

@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,10 @@ from cdms_jax.runtime import gather
 MOST_EPOCHS_A_CALL = 50
 
 
+@runtime_checkable
 class Architecture(Protocol):
+    """What training needs of a `Network`."""
+
     def initial(self, key: Array, x: Array, targets: int, *, with_spread: bool) -> Params: ...
 
     def estimate(self, variables: Params, x: Array, noise: Noise | None) -> tuple[Estimate, Params]: ...

@@ -127,14 +127,15 @@ class _Job:
     def _splits(self, members: np.ndarray) -> Split:
         """Padded to the longest of all, so that every group has the same shapes."""
         data = self.data
-        chunks = -(-data.validation_counts.max() // _VALIDATION_CHUNK)
-        chunk = -(-data.validation_counts.max() // chunks)
+        most_checks = int(data.validation_counts.max())
+        chunks = -(-most_checks // _VALIDATION_CHUNK)
+        chunk = -(-most_checks // chunks)
         validation = _padded([data.validation_events(split) for split in members], chunks * chunk)
         return Split(
             seed=data.seeds[members].astype(np.uint32),
             mean=self.inputs.mean[members].astype(np.float32),
             inverse_scale=(1 / self.inputs.scale[members]).astype(np.float32),
-            train=_padded([data.train_events(split) for split in members], data.train_counts.max()),
+            train=_padded([data.train_events(split) for split in members], int(data.train_counts.max())),
             train_count=data.train_counts[members].astype(np.int32),
             validation=validation.reshape(len(members), chunks, chunk),
             validation_count=data.validation_counts[members].astype(np.int32),

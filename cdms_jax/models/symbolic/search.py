@@ -18,6 +18,8 @@ from cdms_jax.settings import require_positive
 
 INSTALL = "Install it from the project's folder with: pip install '.[symbolic]'"
 _MOST_EVENTS = 1000
+_MOST_CHECKS = 2000
+_SPARE_ROWS = 8  # a front has one formula of each length, and the search adds a few steps to scale them
 
 
 def is_available() -> bool:
@@ -48,22 +50,15 @@ class Symbolic(Model):
         require(data.y.shape[1] == 1, "model=symbolic fits one coordinate. Choose it with target=.")
         units = np.array([1e6 if features.is_time(name) else 1.0 for name in data.names])
 
-        def one(members: np.ndarray) -> Any:
-            (split,) = members
-            events = np.random.default_rng(data.seeds[split]).permutation(data.train_events(split))[:_MOST_EVENTS]
-            programs = self._search(data.x[events] * units, data.y[events, 0], int(data.seeds[split]))
-            checks = runtime.padded(data.validation_events(split)[: 2 * _MOST_EVENTS], 2 * _MOST_EVENTS)
-            guesses = np.array([runtime.in_float64(_evaluate, one, data.x[checks] * units) for one in programs])
-            with np.errstate(over="ignore", invalid="ignore"):
-                errors = (guesses - data.y[checks, 0])[:, : data.validation_counts[split]]
-                front = _front(programs, np.sqrt((errors**2).mean(axis=1)), self.max_length + 8)
+        def fit_one(members: np.ndarray) -> Any:
+            front = self._front_of(data, int(members[0]), units)
             chosen = np.flatnonzero(front["rmse"] <= (1 + self.tolerance) * np.nanmin(front["rmse"]))[0]
             params = {name: front[name][chosen] for name in formula.Program._fields} | {"units": units}
             advance(1)
             return jax.tree.map(lambda leaf: np.asarray(leaf)[None], (params, front | {"chosen": chosen}))
 
         with progress.task("Searching formulas", len(data.seeds)) as advance:
-            return Fit(*runtime.over_groups(one, len(data.seeds), 1))
+            return Fit(*runtime.over_groups(fit_one, len(data.seeds), 1))
 
     def describe(self, fit: Fit, names: tuple[str, ...], targets: tuple[str, ...]) -> list[Exhibit]:
         front = runtime.take(fit.history, 0)
@@ -84,6 +79,17 @@ class Symbolic(Model):
     def predict(self, params: Params, x: Float[Array, "event feature"]) -> Estimate:
         program = formula.Program(*(params[name] for name in formula.Program._fields))
         return Estimate(formula.evaluate(program, x * params["units"][None])[:, None])
+
+    def _front_of(self, data: TrainingData, split: int, units: np.ndarray) -> dict[str, np.ndarray]:
+        seed = int(data.seeds[split])
+        events = np.random.default_rng(seed).permutation(data.train_events(split))[:_MOST_EVENTS]
+        programs = self._search(data.x[events] * units, data.y[events, 0], seed)
+        checks = data.validation_events(split)[:_MOST_CHECKS]
+        x = runtime.padded(data.x[checks] * units, _MOST_CHECKS)
+        guesses = np.array([runtime.in_float64(_evaluate, program, x)[: len(checks)] for program in programs])
+        with np.errstate(over="ignore", invalid="ignore"):
+            rmse = np.sqrt(((guesses - data.y[checks, 0]) ** 2).mean(axis=1))
+            return _front(programs, rmse, self.max_length + _SPARE_ROWS)
 
     def _search(self, x: np.ndarray, y: np.ndarray, seed: int) -> list[formula.Program]:
         from pyoperon.sklearn import SymbolicRegressor
