@@ -67,7 +67,10 @@ def shown(overrides: Sequence[str], part: str, package: str | None, *, resolve: 
     with hydra_session() as names:
         config = _completed(_composed(overrides, names))
         keys = [key for key in config if part == "all" or (key == "hydra") == (part == "hydra")]
-        values = _contents(config, keys, resolve=resolve)
+        if resolve:
+            OmegaConf.set_readonly(config.hydra, None)
+            OmegaConf.resolve(config)
+        values = _contents(config, keys, resolve=False)
         if package in (None, "_global_"):
             return OmegaConf.to_yaml(values)
         chosen = OmegaConf.select(OmegaConf.create(values), str(package), default=...)
@@ -183,7 +186,7 @@ def _contents(config: Any, keys: list[str], *, resolve: bool) -> dict[str, Any]:
     def contents(key: str) -> Any:
         if not OmegaConf.is_config(value := config[key]):
             return value
-        return OmegaConf.to_container(value, resolve=True, throw_on_missing=key != "hydra")
+        return OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
 
     raw: Any = OmegaConf.to_container(config)
     return {key: contents(key) if resolve else raw[key] for key in keys}

@@ -10,6 +10,7 @@ from cdms_jax.evaluation.intervals import LEVEL, Interval, PositionErrors, diffe
 BASELINE = "baseline"
 TIED = "cannot be told apart"
 UNPAIRED = "not comparable"
+_ROUNDING_MM = 1e-6  # the same fit, computed another way, can be worse by this at every position
 
 
 class Difference(NamedTuple):
@@ -31,4 +32,6 @@ def _difference(errors: PositionErrors | None, baseline: PositionErrors | None, 
     if not (errors and baseline and errors.pairs_with(baseline)):
         return Difference(Interval(np.nan), UNPAIRED)
     interval = difference_interval(errors, baseline, level)
+    if abs(interval.value) < _ROUNDING_MM:
+        return Difference(Interval(0.0), TIED)
     return Difference(interval, "worse" if interval.low > 0 else "better" if interval.high < 0 else TIED)

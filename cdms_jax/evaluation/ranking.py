@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from cdms_jax.errors import blame, require
 from cdms_jax.evaluation.comparison import TIED, UNPAIRED, Difference, differences
 from cdms_jax.evaluation.intervals import Interval, interval_of, reported_rmse
 from cdms_jax.settings import OWN, flattened, require_choice
@@ -63,6 +64,8 @@ class Ranking:
 def rank(runs: Mapping[str, Summary], by: str, baseline: str | None = None) -> Ranking:
     """The baseline is by default the best run."""
     require_choice(by, "The error to rank by", SCORES)
+    for name, run in runs.items():
+        _require_readable(name, run)
     notes = []
     if any(np.isnan(reported_rmse(run.metrics, by)) for run in runs.values()):
         notes.append(f"Some runs have no {by.replace('_', '-')} error, so all are ranked on validation.")
@@ -80,6 +83,13 @@ def score_of(metrics: dict[str, Any], by: str) -> float:
     """The RMSE that a sweeper minimises. Without inner folds it is that of the validation events."""
     score = reported_rmse(metrics, by)
     return reported_rmse(metrics, "validation") if np.isnan(score) else score
+
+
+def _require_readable(name: str, run: Summary) -> None:
+    with blame(name, LookupError, TypeError, ValueError, AttributeError):
+        for part in (*SCORES, "train"):
+            interval_of(run.metrics, part)
+        require("simulated" in run.metrics and "inputs_sha256" in run.provenance, "is no run of ours.")
 
 
 def _varied(runs: list[dict[str, Any]]) -> pd.DataFrame:

@@ -24,7 +24,7 @@ def headline(metrics: dict[str, Any]) -> str:
         where = f"over all {held} positions, each left out of the fit in turn"
     elif metrics["inner_rmse_mm"] is not None:
         part = "inner"
-        where = f"over the {len(positions) - held} training positions, each left out of the fit in turn"
+        where = f"over the {len(positions) - held} training positions, left out of the fit in turn"
     elif held:
         part = "held_out"
         where = f"at the {held} held-out position{'s' * (held > 1)} alone"

@@ -74,6 +74,10 @@ def test_cfg_shows_the_composed_settings(cli, project, words, key, expected):
     assert not Path("runs").exists()
 
 
+def test_cfg_resolves_hydras_own_settings_too(cli):
+    assert cli("train", "seeds=4", "--cfg", "all", "--resolve", "--package", "seeds").out == "4\n"
+
+
 def test_cfg_serves_other_commands_without_their_paths(cli):
     printed = cli("extract", "detector=paper", "--cfg", "job", "--package", "detector").out
     assert yaml.safe_load(printed)["channels"] == list("ABCDF")

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -67,6 +68,12 @@ def test_stored_runs_of_the_first_release_are_compared():
     rows = cdms.compare(stored, on="held_out")
     assert rows.loc["sinh", "rmse_mm"] == pytest.approx(cdms.load(stored / "sinh").metrics["rmse_mm"]["held_out"][0])
     assert rows.index[-1] in ("mlp", "conv_gru")  # which had three epochs
+
+
+def test_a_damaged_run_is_named(cli, ridge_run):
+    path = shutil.copytree(ridge_run, "sweep/first") + "/metrics.json"
+    Path(path).write_text(Path(path).read_text().replace('"positions"', '"places"'))
+    cli("report", "sweep", fails="sweep: first: cannot be read")
 
 
 def test_the_terminal_and_the_page_lead_with_the_error_at_positions_left_out_in_turn(cli):
