@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from cdms_jax.evaluation import splits
 from cdms_jax.evaluation.dataset import Dataset
@@ -16,6 +16,7 @@ WITHIN_ONE_AND_TWO_SIGMA = (0.6827, 0.9545)
 # The positions' offsets limit what inner errors can tell, so more events than these add nothing.
 _EVENTS_IN_ALL = 2**18
 _FEWEST_EVENTS_A_FOLD = 2000
+_POSITIONS_FOR_HALF_THE_SAY = 2  # so few tell an error's size no better than a model's own spread does
 
 
 class Checks(NamedTuple):
@@ -26,11 +27,13 @@ class Checks(NamedTuple):
     errors: Float[np.ndarray, "event target"]
     spreads: Float[np.ndarray, "event target"]
     left_out: bool  # if not, they are validation events, which share their positions with training
+    sizing: Bool[np.ndarray, " event"]  # those that size the error bars
+    say: float  # from 0 to 1: how far they overrule the model's own spread
 
     @property
     def sigma_scale(self) -> Float[np.ndarray, " target"]:
         """The factor on a model's spread."""
-        return width_of(self.errors / self.spreads)
+        return width_of((self.errors / self.spreads)[self.sizing]) ** self.say
 
 
 def width_of(pulls: Float[np.ndarray, "event *target"]) -> Any:
@@ -62,14 +65,29 @@ def inner_checks(
     for hidden, some in tasks.items():
         estimates = [next(scores).estimate for _ in some]
         events = np.concatenate([task.events for task in some])
+        spreads = np.concatenate([np.asarray(one.spread) for one in estimates])
+        is_own = bool(np.ptp(spreads) > 0)
+        sizing = _inside(dataset, events) if is_own else np.ones(len(events), bool)
+        positions = len(np.unique(dataset.runs[events[sizing]]))
         checks[hidden] = Checks(
             events=events,
             fits=np.concatenate([task.fits.repeat(len(task.events)) for task in some]),
             errors=np.concatenate([one.position for one in estimates]) - dataset.y[events],
-            spreads=np.concatenate([np.asarray(one.spread) for one in estimates]),
+            spreads=spreads,
             left_out=bool(inner[hidden]),
+            sizing=sizing,
+            say=positions / (positions + _POSITIONS_FOR_HALF_THE_SAY) if is_own and inner[hidden] else 1.0,
         )
     return checks
+
+
+def _inside(dataset: Dataset, events: np.ndarray) -> Bool[np.ndarray, " event"]:
+    """Leaving out the end of a line makes a fit extrapolate. Among few positions, that would swell the error bars
+    all along the scan. A model with spreads of its own widens them beyond the scan, and so does without the ends.
+    """
+    places = dataset.positions[dataset.runs[events], 0]
+    inside = (places > places.min()) & (places < places.max())
+    return inside if len(dataset.targets) == 1 and inside.any() else np.ones_like(inside)
 
 
 def _inner_tasks(dataset: Dataset, plan: Plan, hidden: Hidden, diverged: np.ndarray, most: int) -> list[Task]:

@@ -15,6 +15,7 @@ from cdms_jax.errors import require
 from cdms_jax.models.base import Estimate, Fit, Model, Params
 from cdms_jax.models.blend import format_1, timing, waveform
 from cdms_jax.models.blend.mixing import mixture, waveform_share, with_timing
+from cdms_jax.models.blend.reading import read
 from cdms_jax.models.blend.runs import slots_of
 from cdms_jax.models.data import TrainingData
 from cdms_jax.models.exhibits import Exhibit, Listing
@@ -62,7 +63,7 @@ class Blend(Model):
             return format_1.predict(params, x)
         if "waveform" not in params:
             return mixture(timing.opinions(params["timing"], x), list(params["timing"]["weight"]))
-        reading = waveform.read(params["waveform"], x)
+        reading = read(params["waveform"], x)
         if "timing" in params:
             estimate = with_timing(reading, timing.opinions(params["timing"], x), params)
         else:

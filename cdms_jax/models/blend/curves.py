@@ -43,12 +43,12 @@ class Curve(NamedTuple):
         offsets = self.weights / jnp.diag(self.inverse)[:, None]
         return matmul(offsets.T, offsets) / _count(self.present)
 
-    def doubt(self, points: Float[Array, "point target"]) -> Float[Array, " point"]:
-        """The variance of a new run's offset at these points, over its mean at runs that are left out."""
+    def doubt(self, points: Float[Array, "point target"], runs: Float[Array, " slot"]) -> Float[Array, " point"]:
+        """The variance of a new run's offset at these points, over its mean at these runs when left out."""
         kernel = _kernel(points, self.positions, self.smoothness.length)[0] * self.present[None]
         prior = 1 + (points**2).sum(axis=1) + self.smoothness.nugget
         variance = prior - (matmul(kernel, self.inverse) * kernel).sum(axis=1)
-        return variance * _count(self.present) / (self.present / jnp.diag(self.inverse)).sum()
+        return variance * runs.sum() / (runs / jnp.diag(self.inverse)).sum()
 
 
 def fit_curve(

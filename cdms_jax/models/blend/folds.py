@@ -28,19 +28,26 @@ class Errors(NamedTuple):
 
 
 def left_out_errors(
-    errors_at: Callable[[Float[Array, " slot"], Int[Array, " tested"]], Errors], present: Float[Array, " slot"]
-) -> Errors:
-    """The mean over the runs of `errors_at(trained, tested)`, whose axes are (setting, tested, unknown)."""
+    errors_at: Callable[[Float[Array, " slot"], Int[Array, " tested"]], Errors],
+    present: Float[Array, " slot"],
+    inside: Float[Array, " slot"],
+) -> tuple[Errors, Errors]:
+    """The means of `errors_at(trained, tested)`, whose axes are (setting, tested, unknown).
+
+    The first is over all runs, and weighs the settings. The second is over those inside, and sizes the error bars.
+    """
     slots = len(present)
     folds = min(slots, max(_FEWEST_FOLDS, _RUNS_TIMES_FOLDS // slots))
     dealt = np.arange(-(-slots // folds) * folds).reshape(-1, folds).T
+    shares = jnp.stack([present / present.sum(), inside / inside.sum()], axis=1)
 
     def fold(tested: Array) -> Errors:
-        share = present.at[tested].get(mode="fill", fill_value=0) / present.sum()
+        share = shares.at[tested].get(mode="fill", fill_value=0)
         errors = errors_at(present.at[tested].set(0, mode="drop"), jnp.minimum(tested, slots - 1))
-        return Errors(*(runtime.einsum("r,sru->su", share, part) for part in errors))
+        return Errors(*(runtime.einsum("rm,sru->msu", share, part) for part in errors))
 
-    return Errors(*(part.sum(axis=0) for part in runtime.map_items(fold, jnp.asarray(dealt))))
+    offset, scatter = (part.sum(axis=0) for part in runtime.map_items(fold, jnp.asarray(dealt)))
+    return Errors(offset[0], scatter[0]), Errors(offset[1], scatter[1])
 
 
 def merit(

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from cdms_jax.models.blend.curves import Curve, Pooling, Scatter, Smoothness, fit_curve
@@ -48,7 +47,8 @@ class Forward(NamedTuple):
     chart: Map  # of the features less their centre
     centre: Float[Array, " feature"]
     covariance: Float[Array, "feature feature"]
-    errors: Errors  # for each target in mm², then for each nuisance
+    squared_error: Float[Array, ""]  # of position in mm², at all runs that were left out
+    nuisance_errors: Errors
 
 
 class _Problem(NamedTuple):
@@ -81,9 +81,10 @@ def fit_forward(
         errors = jax.vmap(lambda curve, covariances: _errors(problem, curve, covariances, tested))(*fit_all(trained))
         return Errors(*(part.reshape(-1, *part.shape[2:]) for part in errors))
 
-    each = left_out_errors(errors_at, seen.present)
-    weight = _weights(each.total[:, :targets].sum(axis=1), family)
-    errors = Errors(*(matmul(weight.ravel(), part) for part in each))
+    overall, inside = left_out_errors(errors_at, seen.present, frame.inside)
+    squared_error = overall.total[:, :targets].sum(axis=1)
+    weight = _weights(squared_error, family)
+    errors = Errors(*(matmul(weight.ravel(), part) for part in inside))
 
     curves, covariances = fit_all(seen.present)
     covariance = einsum("sp,spfg->fg", weight, covariances)
@@ -91,12 +92,12 @@ def fit_forward(
     chart = _chart(problem, curves, weight.sum(axis=1), covariance, errors)
     # A constant feature gets a flat curve and a variance of 1, and so has no say.
     covariance = covariance * jnp.outer(unit, unit) + jnp.diag(unit == 0) + matmul(nuisances.T, nuisances)
-    in_mm = jnp.where(np.arange(targets + len(nuisances)) < targets, frame.half_mm**2, 1)
     return Forward(
         chart=chart._replace(curve=chart.curve * unit[None], slope=chart.slope * unit[None, None]),
         centre=matmul(seen.present, seen.mean[:, :features]) / seen.present.sum(),
         covariance=covariance,
-        errors=Errors(*(part * in_mm for part in errors)),
+        squared_error=matmul(weight.ravel(), squared_error) * frame.half_mm**2,
+        nuisance_errors=Errors(*(matmul(weight.ravel(), part[:, targets:]) for part in overall)),
     )
 
 
@@ -166,8 +167,8 @@ def _chart(
 
     curve, slope = mean_curve(nodes.points)
     _, variance = _gains(mean_curve(frame.positions)[1], problem.nuisances, covariance)
-    claimed = matmul(present, jnp.trace(variance[:, :targets, :targets], axis1=1, axis2=2)) / present.sum()
-    growth = jnp.clip(averaged(jax.vmap(Curve.doubt, (0, None))(curves, nodes.points)), *_DOUBT)
+    claimed = matmul(frame.inside, jnp.trace(variance[:, :targets, :targets], axis1=1, axis2=2)) / frame.inside.sum()
+    growth = jnp.clip(averaged(jax.vmap(Curve.doubt, (0, None, None))(curves, nodes.points, frame.inside)), *_DOUBT)
     beyond = 1 + jnp.sqrt(nodes.outside / _DOUBLING)
     return Map(
         nodes=frame.middle_mm[None] + frame.half_mm * nodes.points,

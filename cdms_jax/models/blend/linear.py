@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from cdms_jax.models.blend.folds import RIVAL_POWER, Errors, left_out_errors, merit
+from cdms_jax.models.blend.nodes import frame_of
 from cdms_jax.models.blend.runs import Seen
 from cdms_jax.models.linear.pruned import Pruned, prune_split
 from cdms_jax.models.moments import Moments
@@ -20,7 +21,8 @@ _JITTER = 1e-10  # a fold may hold a feature constant that the whole split does 
 class Line(NamedTuple):
     slopes: Float[Array, "feature target"]
     intercept: Float[Array, " target"]  # at the centre
-    squared_error: Float[Array, " target"]
+    squared_error: Float[Array, ""]  # at all runs that were left out
+    variance: Float[Array, " target"]
 
 
 def fit_line(seen: Seen, centre: Float[Array, " feature"]) -> Line:
@@ -34,11 +36,13 @@ def fit_line(seen: Seen, centre: Float[Array, " feature"]) -> Line:
         moments = _moments(standard, trained, deviation)
         return jax.vmap(lambda kept: _errors(standard, moments, kept, tested))(prunings.kept)
 
-    errors = left_out_errors(errors_at, seen.present).total
-    weight = merit(errors.sum(axis=1), RIVAL_POWER)
+    frame = frame_of(seen.mean[:, features:], seen.present)
+    overall, inside = left_out_errors(errors_at, seen.present, frame.inside)
+    squared_error = overall.total.sum(axis=1)
+    weight = merit(squared_error, RIVAL_POWER)
     slopes = einsum("p,pft->ft", weight, prunings.weights)
     intercept = whole.target_mean + matmul(centre / deviation - whole.mean, slopes)
-    return Line(slopes / deviation[:, None], intercept, matmul(weight, errors))
+    return Line(slopes / deviation[:, None], intercept, matmul(weight, squared_error), matmul(weight, inside.total))
 
 
 def _moments(seen: Seen, trained: Float[Array, " slot"], deviation: Float[Array, " feature"]) -> Moments:

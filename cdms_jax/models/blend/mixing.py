@@ -5,7 +5,7 @@ from jaxtyping import Array, Float
 
 from cdms_jax.models.base import Estimate, Params
 from cdms_jax.models.blend.posterior import Opinion
-from cdms_jax.models.blend.waveform import Reading
+from cdms_jax.models.blend.reading import Reading
 
 _FAINTEST_FOR_TIMING = 2.0  # in noise variance over the scan's. Beyond it, the crossings' say fades with its square
 # Error bars are sized where all members speak, and together they err less than each. One alone has about this

@@ -22,6 +22,7 @@ class Frame(NamedTuple):
     middle_mm: Float[Array, " target"]
     half_mm: Float[Array, ""]
     positions: Float[Array, "slot target"]
+    inside: Float[Array, " slot"]  # 1 for a run, unless it ends a line that has others between its ends
 
 
 class Nodes(NamedTuple):
@@ -39,7 +40,9 @@ def frame_of(positions_mm: Float[Array, "slot target"], present: Float[Array, " 
     high = jnp.where(here, positions_mm, -jnp.inf).max(axis=0)
     middle = (low + high) / 2
     half = jnp.maximum((high - low).max() / 2, _SMALLEST_MM)
-    return Frame(middle, half, jnp.where(here, (positions_mm - middle[None]) / half, 0))
+    between = present * ((positions_mm > low[None]) & (positions_mm < high[None]))[:, 0]
+    inside = jnp.where(between.any(), between, present) if len(middle) == 1 else present
+    return Frame(middle, half, jnp.where(here, (positions_mm - middle[None]) / half, 0), inside)
 
 
 def nodes_round(positions: Float[Array, "slot target"], present: Float[Array, " slot"]) -> Nodes:

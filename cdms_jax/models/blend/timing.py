@@ -20,6 +20,7 @@ MEMBERS = ("cautious forward model, leading edge", "adaptive forward model", "le
 _LEADING_EDGE = (*features.CROSSINGS[: features.CROSSINGS.index("r70") + 1], "start", "rise")
 _AXES_A_TARGET = 12
 _FADING_POWER = 4
+_FEWEST_RUNS_FOR_A_CURVE = 3  # with fewer, least squares has all the weight
 _NEGLIGIBLE = 1e-12  # of the largest eigenvalue
 
 
@@ -52,7 +53,7 @@ def fit(timing: Timing, slots: Int[Array, " slot"], tolerance: Array) -> Params:
     cautious, cautious_error = _fit_view(seen, timing.leading_edge, CAUTIOUS)
     adaptive, adaptive_error = _fit_view(seen, timing.everything, ADAPTIVE)
     line = fit_line(seen, centre)
-    errors = jnp.stack([cautious_error, adaptive_error, line.squared_error.sum()])
+    errors = jnp.stack([cautious_error, adaptive_error, line.squared_error])
     return {
         "columns": timing.columns,
         "centre": centre,
@@ -60,7 +61,7 @@ def fit(timing: Timing, slots: Int[Array, " slot"], tolerance: Array) -> Params:
         "adaptive": adaptive,
         "line": line._asdict(),
         "squared_error": errors,
-        "weight": _weights(errors, tolerance),
+        "weight": jnp.where(seen.present.sum() < _FEWEST_RUNS_FOR_A_CURVE, jnp.eye(3)[2], _weights(errors, tolerance)),
     }
 
 
@@ -80,7 +81,7 @@ def opinions(params: Params, x: Float[Array, "event input"]) -> list[Opinion]:
     straight = matmul(centred, line["slopes"]) + line["intercept"][None]
     forwards = [_placed(params[name], centred.astype("float32")) for name in ("cautious", "adaptive")]
     none = jnp.zeros_like(straight)
-    members = [*forwards, (straight, none + line["squared_error"][None])]
+    members = [*forwards, (straight, none + line["variance"][None])]
     return [Opinion(jnp.where(complete[:, None], mean, jnp.nan), variance, none) for mean, variance in members]
 
 
@@ -109,7 +110,7 @@ def _fit_view(whole: Seen, view: View, family: Family) -> tuple[Params, Float[Ar
     size = jnp.sqrt(jnp.where(values > _NEGLIGIBLE * values[-1], values, jnp.inf))
     axes = matmul(solved, (vectors / size[None])[:, -count:])
     params = {"axes": matmul(view.basis, axes), **model.chart.along(axes)._asdict()}
-    return {name: values.astype("float32") for name, values in params.items()}, model.errors.total.sum()
+    return {name: values.astype("float32") for name, values in params.items()}, model.squared_error
 
 
 def _placed(params: Params, centred: Float[Array, "event feature"]) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""The member that reads whole waveforms: the forward model, with each event's own noise added to its scatter.
+"""Fitting the member that reads whole waveforms: the forward model, to which each event adds its own noise.
 
 The event's energy and the delay that all its channels share are unknowns beside its position. On axes that make
 both the scatter and the noise diagonal, an event's noise costs one division an axis.
@@ -12,7 +12,6 @@ from jaxtyping import Array, Bool, Float, Int
 
 from cdms_jax.models.base import Params
 from cdms_jax.models.blend.forward import EITHER, fit_forward
-from cdms_jax.models.blend.posterior import Map, Opinion, Posterior, information, posterior, small_inverse
 from cdms_jax.models.blend.runs import RunSums, events_of_runs, run_sums, seen_in
 from cdms_jax.models.blend.shapes import delay_direction, shapes_of
 from cdms_jax.models.data import Amplitudes, TrainingData
@@ -21,10 +20,6 @@ from cdms_jax.runtime import eigh, matmul
 MEMBER = "forward model, whole waveforms"
 _LOG_ENERGY_PRIOR = 30.0  # the σ of each unknown's prior, wide enough to be none
 _DELAY_PRIOR_S = 100e-6
-_LEAST_SIGNIFICANCE = 5.0  # of the pulse. Below it, the search for the delay could have found as much in noise
-# A line scan serves only events on its line, so a weak one is taken to lie near the part that was scanned.
-# Over a face the prior stays flat: there a pull inward would let edge events through a fiducial cut.
-_LEAN_TO_A_LINE = 10.0
 _TINY = 1e-100
 
 
@@ -37,16 +32,6 @@ class Waveforms(NamedTuple):
     columns: Any  # (channel, template)
     noise: Float[np.ndarray | Array, "amplitude amplitude"]
     delay_generator: Float[np.ndarray | Array, "channel template template"]
-
-
-class Reading(NamedTuple):
-    """All is NaN for an event without amplitudes, and all but the faintness for one without a pulse."""
-
-    opinion: Opinion
-    faintness: Float[Array, " event"]  # its noise variance over the scan's, for its height
-    energy: Float[Array, " event"] | None  # None if the scan gave no energy scale
-    energy_spread: Float[Array, " event"] | None
-    misfit: Float[Array, " event"]
 
 
 def gather(data: TrainingData, amplitudes: Amplitudes) -> Waveforms:
@@ -98,14 +83,13 @@ def fit(shared: Waveforms, slots: Int[Array, " slot"], line_width: Array) -> Par
     }
     params |= for_channels(params, jnp.ones(channels, bool))
 
-    targets = len(model.chart.cell)
-    offset, scatter = (part[targets] * _LOG_ENERGY_PRIOR**2 for part in model.errors)
+    offset, scatter = (part[0] * _LOG_ENERGY_PRIOR**2 for part in model.nuisance_errors)
     energy_errors = jnp.stack([offset, jnp.maximum(scatter - line_width**2, 0)])
     params["energy_errors"] = jnp.where(jnp.isfinite(response).any(), energy_errors, jnp.nan)
     params["whole_energy_floor"] = params["energy_floor"]
     straying = jnp.diag(model.covariance) - (nuisances**2).sum(axis=0)
     params["height_variance"] = matmul(is_height, straying) / channels
-    params["squared_error"] = model.errors.total[:targets].sum()
+    params["squared_error"] = model.squared_error
     return params
 
 
@@ -130,63 +114,6 @@ def for_channels(params: Params, live: Bool[Array, " channel"]) -> Params:
         "energy_gain": _LOG_ENERGY_PRIOR * energy,
         "energy_floor": _LOG_ENERGY_PRIOR**2 * (1 - (energy**2).sum()),  # the variance of its logarithm
     }
-
-
-def read(params: Params, x: Float[Array, "event input"]) -> Reading:
-    live = params["live"]
-    amplitudes = jnp.where(live[None, :, None], x[:, params["columns"]], 0)
-    complete = jnp.isfinite(amplitudes).all(axis=(1, 2))
-    amplitudes = jnp.where(complete[:, None, None], amplitudes, 0)
-    shapes = shapes_of(amplitudes, params["height_noise"])
-    log_faintness = 2 * (params["log_heights"][None] - shapes[..., 0]) * live[None]
-    faintness = jnp.exp(log_faintness.sum(axis=1) / live.sum())
-
-    z = matmul(shapes.reshape(len(x), -1) - params["centre"][None], params["axes"]).astype("float32")
-    # The scatter already holds the noise of the scan's own events.
-    unseen = jnp.maximum(1 - 1 / faintness, 0)
-    noise = matmul(jnp.exp(log_faintness) * unseen[:, None], params["axis_noise"])
-    precision = 1 / (1 + noise.astype("float32"))
-    chart = Map(**params["chart"]).along(params["axes"].astype("float32"))
-    lean = _LEAN_TO_A_LINE * jnp.maximum(1 - faintness**-0.5, 0) if len(chart.cell) == 1 else jnp.zeros(1)
-    found = posterior(chart, z, precision, lean.astype("float32"))
-    at_the_lines = jnp.minimum(found.variance, matmul(found.weight, _variance_without_noise(chart)))
-    variance = at_the_lines * matmul(found.weight, chart.doubt)[:, None]
-    of_noise = found._replace(variance=found.variance - at_the_lines)
-    energy, added_variance, misfit = _at_the_best_fit(params, chart, of_noise, z, precision)
-
-    expected = jnp.exp(params["log_heights"]) * live / params["height_noise"]
-    significance = matmul(amplitudes[..., 0] / params["height_noise"][None], expected) / jnp.linalg.norm(expected)
-    pulse = jnp.where(significance >= _LEAST_SIGNIFICANCE, 1, jnp.nan)
-    opinion = Opinion(found.mean * pulse[:, None], variance, of_noise.variance)
-    reading = Reading(opinion, jnp.where(complete, faintness, jnp.nan), None, None, misfit * pulse)
-    if "energy_errors" not in params:
-        return reading
-    offset, scatter = params["energy_errors"]
-    energy *= jnp.where(jnp.isfinite(offset), pulse, jnp.nan)
-    log_variance = offset * matmul(found.weight, chart.growth) + scatter + added_variance
-    return reading._replace(energy=energy, energy_spread=energy * jnp.sqrt(log_variance))
-
-
-def _at_the_best_fit(
-    params: Params, chart: Map, found: Posterior, z: Array, precision: Array
-) -> tuple[Float[Array, " event"], Float[Array, " event"], Float[Array, " event"]]:
-    """The energy, what this event adds to the variance of its logarithm, and χ² for each feature."""
-    node = found.weight.argmax(axis=1)
-    slope = chart.slope[:, node]
-    residual = z - chart.curve[node] - (slope * (found.mean - chart.nodes[node]).T[..., None]).sum(axis=0)
-    gain = params["energy_gain"][None] * precision
-    energy = jnp.exp((gain * residual).sum(axis=1))
-    noise = (params["energy_gain"][None] ** 2 * (1 - precision)).sum(axis=1)
-    dead = params["energy_floor"] - params["whole_energy_floor"]
-    position = ((gain[None] * slope).sum(axis=2).T ** 2 * found.variance).sum(axis=1)
-    features = params["live"].sum() * params["columns"].shape[1]
-    return energy, noise + dead + position, (residual**2 * precision).sum(axis=1) / features
-
-
-def _variance_without_noise(chart: Map) -> Float[Array, "node target"]:
-    extent = jnp.ptp(chart.nodes, axis=0)
-    covariance, _ = small_inverse(information(chart.slope, jnp.ones_like(chart.curve[:1]), extent))
-    return jnp.stack([row[index][0] for index, row in enumerate(covariance)], axis=1)
 
 
 def _same_channel(channels: int, templates: int) -> Float[Array, "amplitude amplitude"]:
