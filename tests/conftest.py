@@ -8,7 +8,7 @@ import pytest
 
 import cdms_jax as cdms
 from cdms_jax.cli.main import main
-from tests import samples
+from tests import samples, shapes
 
 DATA = Path(os.environ["CDMS_TEST_DATA"]).resolve() if os.environ.get("CDMS_TEST_DATA") else None
 
@@ -33,6 +33,7 @@ def _isolated(tmp_path_factory):
     import jax
 
     jax.config.update("jax_numpy_rank_promotion", "raise")
+    shapes.enforce()
 
 
 @pytest.fixture(scope="session")
