@@ -13,7 +13,8 @@ from cdms_jax.report.cells import rmse_table
 from cdms_jax.report.statements import headline, what_it_saw
 from cdms_jax.workflows import sweep
 from cdms_jax.workflows.run import MARKER
-from cdms_jax.workflows.train import job_of, open_scan, train_on
+from cdms_jax.workflows.scan import open_scan
+from cdms_jax.workflows.train import job_of, material_of, train_on
 
 
 def train(arguments: Namespace) -> int:
@@ -27,9 +28,9 @@ def train(arguments: Namespace) -> int:
     reading = table_settings(values)
     settings = TrainSettings.from_mapping(values)
     with output_folder(arguments, settings.to_mapping()["model"]["kind"], MARKER) as folder:
-        scan = open_scan(arguments.paths or None, reading, arguments.labels)
-        with journal_for(arguments.output or RUNS / "train", job_of(scan, settings)) as journal:
-            run = train_on(scan, settings, journal)
+        material = material_of(open_scan(arguments.paths or None, reading, arguments.labels), settings)
+        with journal_for(arguments.output or RUNS / "train", job_of(material, settings)) as journal:
+            run = train_on(material, journal)
             run.save(folder, overwrite=arguments.overwrite)
     console.say_device()
     print(("Simulated data. " if run.metrics["simulated"] else "") + headline(run.metrics))

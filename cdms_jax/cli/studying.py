@@ -22,7 +22,7 @@ def demo(arguments: Namespace) -> None:
 def reproduce(arguments: Namespace) -> None:
     from cdms_jax.paper.settings import StudySettings
     from cdms_jax.workflows.reproduce import MARKER, study_of
-    from cdms_jax.workflows.train import open_scan
+    from cdms_jax.workflows.scan import open_scan
 
     values = overrides.compose(arguments.overrides)
     reading = table_settings(values)

@@ -27,6 +27,7 @@ _FARTHEST_MM = 500
 _SHORTEST_SCAN_MM = 0.2
 _STRAY_SHARE = 0.02  # of the usual number of events at a position
 _FEWEST_EVENTS_AT_A_POSITION = 3
+_MOST_DOUBLES = 2**23
 
 _log = logging.getLogger(__name__)
 
@@ -87,7 +88,7 @@ def prepare(
     rows = np.flatnonzero(marks.clean)
     where = centres(y[rows], runs)
     _require_a_scan(y[rows], where, targets)
-    x = derived.stacked(columns, None if marks.clean.all() else rows)
+    x = derived.stacked(columns, None if marks.clean.all() else rows, _precision(names, len(rows)))
     amplitudes = None if places is None else amplitudes_of(table, rows, names, places, lines_kev)
     dataset = Dataset(x, y[rows], runs, where, names, targets, intake.reference, marks, amplitudes)
     if len(rows) < len(table):
@@ -95,6 +96,11 @@ def prepare(
             "%d of %d rows are left out: %s.", len(table) - len(rows), len(table), features.tally(dataset.left_out)
         )
     return dataset
+
+
+def _precision(names: tuple[str, ...], events: int) -> type:
+    """Pulses are measured in float32, so a large table of their quantities loses nothing by being kept so."""
+    return np.float32 if len(names) * events > _MOST_DOUBLES and all(map(features.parse, names)) else np.float64
 
 
 def _marked(intake: Intake, columns: list[np.ndarray], y: np.ndarray) -> Marks:

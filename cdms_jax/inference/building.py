@@ -4,7 +4,6 @@ import jax
 import numpy as np
 import pandas as pd
 
-from cdms_jax import features
 from cdms_jax.evaluation import splits
 from cdms_jax.evaluation.dataset import Dataset
 from cdms_jax.evaluation.training import Outcome
@@ -29,19 +28,18 @@ def predictor_of(dataset: Dataset, outcome: Outcome, model: Model, record: Recor
     )
 
 
-def predictions_of(table: pd.DataFrame, dataset: Dataset, outcome: Outcome) -> pd.DataFrame:
+def predictions_of(labels: pd.DataFrame, dataset: Dataset, outcome: Outcome) -> pd.DataFrame:
     """Every row of the table. `split` says whether the fit behind a prediction had seen its position."""
 
     def in_every_row(values: np.ndarray, fill: object = np.nan) -> np.ndarray:
-        result = np.full((len(table), *values.shape[1:]), fill, values.dtype)
+        result = np.full((len(labels), *values.shape[1:]), fill, values.dtype)
         result[dataset.usable] = values
         return result
 
     held = splits.at(dataset, frozenset().union(*outcome.folds))
     derived = {name: in_every_row(values) for name, values in zip(dataset.targets, dataset.y.T, strict=True)}
-    extra = {name: values for name, values in derived.items() if name not in table}
+    extra = {name: values for name, values in derived.items() if name not in labels}
     extra["split"] = in_every_row(np.array(["learning", "held_out"], object)[held.astype(int)], "left_out")
-    labels = table[[name for name in table if not features.parse(name)]].copy()
     estimate = jax.tree.map(in_every_row, outcome.estimate)
     marks = dataset.marks.take(slice(None))
     marks.add_if_clean(~is_placed(estimate), Flag.UNLIKE_TRAINING)

@@ -20,6 +20,7 @@ EVENTS_TO_TELL = 60  # in a run: half of them on each side of a slip
 _WINDOW_VALUES = 2**24  # start times and shapes that are searched together
 _OVERLAP_SHARE = 1 / 32  # of a window that is searched again, on each side of the cut
 _LABELS = [*TARGETS, *COUNTERS, "time", "series", "file", "flags"]
+_SAMPLE_EVENTS = 2**14
 _TRIAL_EVENTS = 200
 
 
@@ -42,24 +43,35 @@ class ClockPolicy(NamedTuple):
         return self._asdict() | {"clocks": self.clocks and self.clocks._asdict()}
 
 
-def fit_policy(
-    alignment: Alignment, dataset: Dataset, seen: Bool[np.ndarray, " event"], estimate: Callable[[np.ndarray], Estimate]
-) -> ClockPolicy:
-    """Any channel may slip, as often and as far as the channels did in the runs that the model saw."""
-    clocks = alignment.clocks
-    rows = np.flatnonzero(dataset.usable)[seen]
-    shifts = alignment.total_shifts()[rows]
-    if not shifts.any():
-        return ClockPolicy(align=True, clocks=clocks)
-    size = np.median(np.abs(shifts[shifts != 0]))
-    some = alignment.table(rows[:: 1 + len(rows) // _TRIAL_EVENTS])
-    slips = np.vstack([np.zeros(len(clocks.channels)), size * np.eye(len(clocks.channels))])
-    trials = (shifted(some, clocks, np.tile(-slip, (len(some), 1)), alignment.record) for slip in slips)
-    x = np.vstack([derived.matrix(trial, dataset.names, dataset.reference) for trial in trials])
-    positions = np.reshape(estimate(x).position, (len(slips), len(some), -1))
-    squares = np.nan_to_num(positions[1:] - positions[0]) ** 2
-    sigma = np.sqrt((shifts != 0).mean() * squares.mean(axis=1).sum(axis=0))
-    return ClockPolicy(align=True, clocks=clocks, sigma_mm=tuple(sigma.tolist()))
+class SlipSample(NamedTuple):
+    """Some of a training's events, with their rows of its table."""
+
+    events: Int[np.ndarray, " event"]
+    alignment: Alignment
+
+    @classmethod
+    def of(cls, alignment: Alignment, dataset: Dataset) -> "SlipSample":
+        events = np.arange(0, len(dataset.x), 1 + len(dataset.x) // _SAMPLE_EVENTS)
+        return cls(events, alignment.take(np.flatnonzero(dataset.usable)[events]))
+
+    def policy(
+        self, dataset: Dataset, seen: Bool[np.ndarray, " event"], estimate: Callable[[np.ndarray], Estimate]
+    ) -> ClockPolicy:
+        """Any channel may slip, as often and as far as the channels did in the runs that the model saw."""
+        clocks = self.alignment.clocks
+        rows = np.flatnonzero(seen[self.events])
+        shifts = self.alignment.total_shifts()[rows]
+        if not shifts.any():
+            return ClockPolicy(align=True, clocks=clocks)
+        size = np.median(np.abs(shifts[shifts != 0]))
+        some = self.alignment.table(rows[:: 1 + len(rows) // _TRIAL_EVENTS])
+        slips = np.vstack([np.zeros(len(clocks.channels)), size * np.eye(len(clocks.channels))])
+        trials = (shifted(some, clocks, np.tile(-slip, (len(some), 1)), self.alignment.record) for slip in slips)
+        x = np.vstack([derived.matrix(trial, dataset.names, dataset.reference) for trial in trials])
+        positions = np.reshape(estimate(x).position, (len(slips), len(some), -1))
+        squares = np.nan_to_num(positions[1:] - positions[0]) ** 2
+        sigma = np.sqrt((shifts != 0).mean() * squares.mean(axis=1).sum(axis=0))
+        return ClockPolicy(align=True, clocks=clocks, sigma_mm=tuple(sigma.tolist()))
 
 
 class Correction(NamedTuple):

@@ -15,8 +15,8 @@ from cdms_jax.table.marks import Marks
 _HIGHEST_SHARE = 0.75  # of the scan's own energy, for a weaker level
 
 
-def trials_of(table: pd.DataFrame, dataset: Dataset, outcome: Outcome, predictor: Predictor) -> Trials:
-    across = across_mm(table, dataset.targets)
+def trials_of(labels: pd.DataFrame, dataset: Dataset, outcome: Outcome, predictor: Predictor) -> Trials:
+    across = across_mm(labels, dataset.targets)
     if outcome.unseen is None:
         nothing = np.empty((1, 0, len(dataset.targets)))
         return Trials(np.empty(0, int), nothing[0], across, np.full(1, np.nan), nothing, nothing)

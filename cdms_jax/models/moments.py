@@ -133,7 +133,8 @@ def _block_sums(table: _Table, blocks: _Blocks, events: Int[Array, "chunk slot"]
         values = jnp.hstack([runtime.gather(part, jnp.maximum(rows, 0)) for part in (table.x, table.y)])
         terms = jnp.pad(values - table.origin[None], ((0, 0), (0, 1)), constant_values=1.0)
         terms = jnp.where(rows[:, None] >= 0, terms, 0.0)
-        return totals.at[block].add(runtime.matmul(terms.T, terms)), None
+        transposed = jax.lax.optimization_barrier(terms.T)  # a CPU's fast kernel takes no transposed operand
+        return totals.at[block].add(runtime.matmul(transposed, terms)), None
 
     count = len(table.origin) + 1
     return jax.lax.scan(add, jnp.zeros((blocks.visible.shape[1], count, count)), (events, blocks.of_chunk))[0]

@@ -94,6 +94,10 @@ class Alignment(NamedTuple):
         shifts = shifts_of(starts, [run.rows for run in runs if run.by])
         return cls(table, Record.of(table), clocks, runs, shifts)
 
+    def take(self, rows: np.ndarray) -> "Alignment":
+        """A copy of these rows, without their runs."""
+        return self._replace(source=self.source.take(rows).copy(), runs=[], shifts=self.shifts[rows])
+
     def total_shifts(self) -> Float[np.ndarray, "row channel"]:
         """With those that an earlier alignment took out."""
         return self.shifts + self.clocks.shifts_in(self.source)

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float
 from cdms_jax import features
 from cdms_jax.errors import CdmsError, listed, suggestion
 from cdms_jax.features import CROSSINGS, REDUCED, TIME_ZERO, column
+from cdms_jax.io.buffers import empty_aligned
 from cdms_jax.io.tables.read import numbers_in
 
 _FROM_TIME_ZERO = (*CROSSINGS, "start")
@@ -73,10 +74,12 @@ def any_missing(values: Sequence[np.ndarray]) -> Bool[np.ndarray, " row"]:
     return ~finite
 
 
-def stacked(values: Sequence[np.ndarray], rows: np.ndarray | None = None) -> Float[np.ndarray, "event feature"]:
+def stacked(
+    values: Sequence[np.ndarray], rows: np.ndarray | None = None, dtype: type = np.float64
+) -> Float[np.ndarray, "event feature"]:
     """Columns side by side, for all rows or those with these numbers."""
     count = len(values[0]) if rows is None else len(rows)
-    result = np.empty((count, len(values)))
+    result = empty_aligned((count, len(values)), dtype)
     for start in range(0, count, _ROWS_A_BLOCK):
         block = slice(start, start + _ROWS_A_BLOCK)
         chosen = block if rows is None else rows[block]

@@ -27,7 +27,7 @@ from cdms_jax.settings import build, plain, preset
 from cdms_jax.table.files import write_table
 from cdms_jax.table.record import Record
 from cdms_jax.workflows.provenance import provenance
-from cdms_jax.workflows.train import Scan, TableInput, open_scan
+from cdms_jax.workflows.scan import Scan, TableInput, open_scan
 
 MARKER = "results.csv"
 _KEY = ["analysis", "features", "model", "quantity"]

@@ -12,7 +12,8 @@ from cdms_jax.io.journal import digest, journal_for
 from cdms_jax.io.output import check_free, remove_result, staged
 from cdms_jax.io.tables.read import TableSettings
 from cdms_jax.workflows.run import MARKER, read_summary
-from cdms_jax.workflows.train import Scan, job_of, open_scan, train_on
+from cdms_jax.workflows.scan import Scan, open_scan
+from cdms_jax.workflows.train import job_of, material_of, train_on
 
 _DIGEST_LENGTH = 8
 _LONGEST_LABEL = 120
@@ -43,7 +44,7 @@ def run_job(
         check_free(folder, overwrite=True, inputs=files, marker=MARKER)
         with journal_for(folder, job) as journal:
             # A sweeper may propose the same values twice at once, and both give the same run.
-            train_on(scan, settings, journal).save(folder, overwrite=True)
+            train_on(material_of(scan, settings), journal).save(folder, overwrite=True)
     return folder
 
 

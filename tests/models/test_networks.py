@@ -18,7 +18,8 @@ from cdms_jax.models.networks.mlp import Perceptron
 from cdms_jax.models.networks.optimizers import update_rule
 from cdms_jax.models.networks.packing import Packing
 from cdms_jax.models.networks.rates import Rates
-from cdms_jax.workflows.train import open_scan, train_on
+from cdms_jax.workflows.scan import open_scan
+from cdms_jax.workflows.train import material_of, train_on
 from tests import samples
 
 TABLE = samples.linear_table()
@@ -116,7 +117,7 @@ def test_a_diverged_seed_is_reported_and_spoils_no_other(monkeypatch, caplog):
 
 def test_stopped_training_resumes_with_the_same_result(tmp_path, monkeypatch):
     settings = TrainSettings.from_mapping(SETTINGS | {"seeds": 2, "trainer": {"epochs": 170}})
-    unbroken, put, epochs = train_on(open_scan(TABLE), settings), journal.Journal.put, []
+    unbroken, put, epochs = train_on(material_of(open_scan(TABLE), settings)), journal.Journal.put, []
 
     def interrupted(self, name, value):
         put(self, name, value)
@@ -127,8 +128,8 @@ def test_stopped_training_resumes_with_the_same_result(tmp_path, monkeypatch):
     monkeypatch.setattr(journal, "_SECONDS_BETWEEN_SAVES", -1)
     monkeypatch.setattr(journal.Journal, "put", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        train_on(open_scan(TABLE), settings, journal.Journal(tmp_path))
-    resumed = train_on(open_scan(TABLE), settings, journal.Journal(tmp_path))
+        train_on(material_of(open_scan(TABLE), settings), journal.Journal(tmp_path))
+    resumed = train_on(material_of(open_scan(TABLE), settings), journal.Journal(tmp_path))
     assert epochs == [50, 100, 150, 170]
     assert resumed.metrics == unbroken.metrics
     jax.tree.map(np.testing.assert_array_equal, resumed.history, unbroken.history)
@@ -137,9 +138,9 @@ def test_stopped_training_resumes_with_the_same_result(tmp_path, monkeypatch):
 def test_training_resumed_in_groups_of_another_size_mixes_up_no_seeds(tmp_path, monkeypatch):
     settings = TrainSettings.from_mapping(SETTINGS | {"seeds": 7, "trainer": {"epochs": 30}})
     monkeypatch.setattr(journal, "_SECONDS_BETWEEN_SAVES", -1)
-    first = train_on(open_scan(TABLE), settings, journal.Journal(tmp_path))
+    first = train_on(material_of(open_scan(TABLE), settings), journal.Journal(tmp_path))
     monkeypatch.setattr(trainer, "_MOST_SPLITS_ON_A_CORE", 2)
-    second = train_on(open_scan(TABLE), settings, journal.Journal(tmp_path))
+    second = train_on(material_of(open_scan(TABLE), settings), journal.Journal(tmp_path))
     np.testing.assert_allclose(second.history["validation"], first.history["validation"], rtol=1e-5)
 
 

@@ -11,7 +11,8 @@ import pytest
 import cdms_jax as cdms
 from cdms_jax.io import journal
 from cdms_jax.models.own import estimator
-from cdms_jax.workflows.train import open_scan, train_on
+from cdms_jax.workflows.scan import open_scan
+from cdms_jax.workflows.train import material_of, train_on
 from tests import samples
 
 TABLE = samples.linear_table()
@@ -92,9 +93,11 @@ def test_an_own_module_resumes_with_the_same_result(net_run, tmp_path, monkeypat
         patch.setattr(journal, "_SECONDS_BETWEEN_SAVES", -1)
         patch.setattr(journal.Journal, "put", stop_once_saved)
         with pytest.raises(KeyboardInterrupt):
-            train_on(open_scan(TABLE), NET_SETTINGS, journal.Journal(tmp_path))
+            train_on(material_of(open_scan(TABLE), NET_SETTINGS), journal.Journal(tmp_path))
     assert any(tmp_path.glob("*.npz"))
-    assert train_on(open_scan(TABLE), NET_SETTINGS, journal.Journal(tmp_path)).metrics == net_run[0].metrics
+    assert (
+        train_on(material_of(open_scan(TABLE), NET_SETTINGS), journal.Journal(tmp_path)).metrics == net_run[0].metrics
+    )
 
 
 def test_a_module_of_stock_layers_learns_with_a_layerwise_optimizer(net_run):

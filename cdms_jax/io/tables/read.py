@@ -51,6 +51,7 @@ def read_whole(path: Path, settings: TableSettings) -> pd.DataFrame:
         rows = sum(map(_length, chunks))
     with blame(path):
         table = _assembled(chunks, rows)
+    pa.default_memory_pool().release_unused()
     for name in table.columns.difference(["flags", "cuts", "file", STAMP]):
         if pd.api.types.is_string_dtype(table[name]):
             table[name] = as_numbers_if_all_are(table[name])

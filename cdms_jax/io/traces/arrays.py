@@ -11,13 +11,13 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from cdms_jax.errors import listed, require
+from cdms_jax.io.buffers import empty_aligned
 from cdms_jax.io.traces.base import (
     MOST_RECORD_BYTES,
     PER_EVENT,
     STATED,
     ReadSettings,
     Traces,
-    empty_aligned,
     from_array,
 )
 from cdms_jax.io.traces.stored import Stored

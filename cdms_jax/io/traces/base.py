@@ -1,6 +1,5 @@
 """What every trace reader provides."""
 
-import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -25,7 +24,6 @@ PER_EVENT = (*TARGETS, "time", *IDENTITY, "read_out")  # arrays beside the trace
 STATED = ("channels", "sample_rate", "pretrigger_samples")
 PHONON_CHANNEL = r"P([A-F](?:S[12])?)"  # as the collaboration writes it
 TRIGGER_FIRST = "Continuous data must be triggered first, and cut into events of one pulse each."
-_ALIGNMENT = 64
 INDEX_BATCH = 64
 
 
@@ -110,14 +108,6 @@ class Traces:
 
 def ready(batch: Batch) -> Loader:
     return lambda: batch
-
-
-def empty_aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """An array that JAX can use on a CPU without copying it."""
-    size = math.prod(shape) * dtype.itemsize
-    spare = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -spare.ctypes.data % _ALIGNMENT
-    return spare[start : start + size].view(dtype).reshape(shape)
 
 
 def check_shape(channels: int, samples: int) -> None:

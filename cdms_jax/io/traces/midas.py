@@ -14,6 +14,7 @@ from jaxtyping import UInt16
 
 from cdms_jax.detector import REVD_WIRING, Detector, by_side, is_random, is_test_signal
 from cdms_jax.errors import CdmsError, listed, require
+from cdms_jax.io.buffers import empty_aligned
 from cdms_jax.io.paths import identity
 from cdms_jax.io.traces.base import (
     FEWEST_SAMPLES,
@@ -25,7 +26,6 @@ from cdms_jax.io.traces.base import (
     ReadSettings,
     Traces,
     check_shape,
-    empty_aligned,
 )
 from cdms_jax.io.traces.midas_frame import read_triggers
 from cdms_jax.io.traces.midas_words import SAMPLE_BYTES, Layout, Trigger

@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Float
 
 from cdms_jax.errors import listed, require
-from cdms_jax.io.traces.base import TRIGGER_FIRST, Batch, Traces, as_text, empty_aligned, in_slices, stated_detector
+from cdms_jax.io.buffers import empty_aligned
+from cdms_jax.io.traces.base import TRIGGER_FIRST, Batch, Traces, as_text, in_slices, stated_detector
 
 _EVENT_ATTRIBUTES = {"time": "event_time", "event_number": "event_num"}
 _LONGEST_UNTRIGGERED_S = 0.5

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cdms_jax.errors import require
-from cdms_jax.io.traces.base import empty_aligned
+from cdms_jax.io.buffers import empty_aligned
 
 
 @dataclass(frozen=True)

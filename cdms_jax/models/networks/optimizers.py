@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from cdms_jax.errors import require
 from cdms_jax.models.networks.packing import Packing
@@ -27,7 +27,7 @@ def update_rule(
     return optax.chain(_add_penalties(rates.l1, rates.l2, packing.kernels), descent)
 
 
-def _learning_rate(schedule: Any, peak: Float[Array, ""], steps: Int[Array, ""]) -> optax.ScalarOrSchedule:
+def _learning_rate(schedule: Any, peak: Float[ArrayLike, ""], steps: Int[Array, ""]) -> optax.ScalarOrSchedule:
     if schedule == "constant":
         return peak
     if schedule == "cosine":
