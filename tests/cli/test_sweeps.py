@@ -108,7 +108,7 @@ def test_every_experiment_gives_valid_distinct_jobs(cli, ridge_run, monkeypatch,
         pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
     jobs = []
 
-    def record(files, reading, settings, parent, label, overwrite):
+    def record(files, reading, settings, parent, label, **options):
         jobs.append(settings)
         return shutil.copytree(ridge_run, parent / str(len(jobs)))
 
