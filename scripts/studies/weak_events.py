@@ -85,5 +85,5 @@ def summary(results: pd.DataFrame) -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    study, seeds = {"line": (line, range(10, 18)), "face": (face, range(10, 13))}[sys.argv[1]]
+    study, seeds = {"line": (line, range(300, 312)), "face": (face, range(10, 13))}[sys.argv[1]]
     print(summary(pd.concat(trial for seed in seeds for trial in study(seed))).round(2).to_string())

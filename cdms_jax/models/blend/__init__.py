@@ -92,12 +92,8 @@ class Blend(Model):
         if own := params.get("waveform"):
             rows.append((waveform.MEMBER, share, own["squared_error"] ** 0.5))
         headings = ("member", "weight", "error at positions left out (mm)")
-        return [
-            Listing(
-                "The members of the blend, at the scan's energy.",
-                dict(zip(headings, zip(*rows, strict=True), strict=True)),
-            )
-        ]
+        columns = dict(zip(headings, zip(*rows, strict=True), strict=True))
+        return [Listing("The members of the blend, at the scan's energy.", columns)]
 
 
 def _fit_splits(fit: _FitOne, gathered: Any, setting: float, data: TrainingData) -> Params:

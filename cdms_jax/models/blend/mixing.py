@@ -42,7 +42,7 @@ def mixture(opinions: list[Opinion], weights: list[Array]) -> Estimate:
     share = jnp.stack(weights).reshape(len(weights), -1, 1)
 
     def mean(values: Array) -> Array:
-        return jnp.where(share > 0, share * values, 0).sum(axis=0)
+        return jnp.where(share == 0, 0, share * values).sum(axis=0)
 
     position = mean(positions)
     noise = mean(noises)

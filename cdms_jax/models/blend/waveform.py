@@ -39,7 +39,8 @@ def gather(data: TrainingData, amplitudes: Amplitudes) -> Waveforms:
     has_energies = np.bincount(data.runs, known) > 0
     events = events_of_runs(data.runs, known | ~has_energies[data.runs])
     height_noise = _height_noise(amplitudes.noise, len(amplitudes.columns))
-    log_response, faintness = np.full((2, len(events)), np.nan)
+    log_response = np.empty(len(events))
+    faintness = np.empty(len(events))
     features = []
     for run, some in enumerate(events):
         shapes = shapes_of(data.x[some][:, amplitudes.columns].astype(float), height_noise)
@@ -101,11 +102,9 @@ def for_channels(params: Params, live: Bool[Array, " channel"]) -> Params:
     whitening = directions * used[:, None] / jnp.sqrt(variances)[None]
     noise, rotation = eigh(matmul(whitening.T, matmul(params["noise"], whitening)))
     axes = matmul(whitening, rotation)
-    by_channel = (
-        (axes * matmul(params["noise"] * _same_channel(channels, templates), axes))
-        .reshape(channels, templates, -1)
-        .sum(axis=1)
-    )
+    # Each axis's noise is shared out among the channels, as an event's channels are not equally faint.
+    own_noise = params["noise"] * _same_channel(channels, templates)
+    by_channel = (axes * matmul(own_noise, axes)).reshape(channels, templates, -1).sum(axis=1)
     energy = _LOG_ENERGY_PRIOR * matmul(_is_height(channels, templates), axes)
     return {
         "live": live,
