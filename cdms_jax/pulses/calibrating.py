@@ -13,6 +13,7 @@ from cdms_jax.pulses.sample import ENOUGH, Sample
 from cdms_jax.pulses.settings import Windows
 
 _NOISE_FLOOR = 1e-4  # of the pulse height, so that noiseless traces still have a filter
+_ONLY_NOISE = 1.5  # times the power that noise alone leaves in a template
 _CROSS_TALK = 0.03  # a channel that never reaches this share of the others' height has no pulses of its own
 
 
@@ -82,12 +83,25 @@ def _aligned_mean(
     The peak of a few is mostly noise, so those keep the scale that their filtered heights gave them.
     """
     samples = shapes.shape[1]
-    total = np.zeros(samples)
-    for shape, shift in zip(shapes, begins.round().astype(int) - windows.trigger, strict=True):
+    halves = np.zeros((2, samples))
+    for event, shift in enumerate(begins.round().astype(int) - windows.trigger):
         first = max(shift, 0)
         last = samples + min(shift, 0)
-        total[first - shift : last - shift] += shape[first:last]
-    return total / (total[slice(*windows.peak)].max() if len(shapes) >= ENOUGH else len(shapes))
+        halves[event % 2, first - shift : last - shift] += shapes[event, first:last]
+    if len(shapes) < ENOUGH:
+        return halves.sum(axis=0) / len(shapes)
+    total = _without_fast_noise(halves, windows.band)
+    return total / total[slice(*windows.peak)].max()
+
+
+def _without_fast_noise(halves: Float[np.ndarray, "2 sample"], band: int) -> Float[np.ndarray, " sample"]:
+    """The sum of two sets of pulses, cut off above the band if their difference shows that only noise is there."""
+    one, other = np.fft.rfft(halves)
+    total = one + other
+    octave = slice(band, 2 * band)
+    if np.linalg.norm(total[octave]) ** 2 < _ONLY_NOISE * np.linalg.norm((one - other)[octave]) ** 2:
+        total[band:] = 0
+    return np.fft.irfft(total, halves.shape[1])
 
 
 def _noise(

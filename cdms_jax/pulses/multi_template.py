@@ -4,6 +4,8 @@ With V an event's spectra, J their noise and S the templates, the amplitudes min
 χ² = Σ (V − a S)† J⁻¹ (V − a S), summed over the positive and negative frequencies of the band, without DC.
 """
 
+import functools
+import operator
 from typing import NamedTuple
 
 import jax
@@ -46,7 +48,7 @@ def fit(
     fitted = multi.heights > 0
     low = jnp.where(fitted[:, None], spectra[:, : multi.templates.shape[-1]], 0)
     observed = jnp.stack([low.real, low.imag], axis=1)
-    weighted = jnp.sum(multi.weights * observed[None, None], axis=(2, 3))
+    weighted = _weighted(observed, multi)
     delay = jnp.where(at_trigger, 0.0, best_delay(_joined(weighted[-1]), windows, windows.max_delay))
     aligned = _advanced(weighted, delay, windows.samples)
     projections = jnp.sum(multi.templates * aligned[:-1, None], axis=(2, 3)).reshape(-1)
@@ -63,6 +65,12 @@ def fit(
     quiet, silent = _missing_channels(amplitudes[:, 0] / sigma, multi, windows)
     significance = aligned[-1, 0].sum() / sigma
     return MultiFit(amplitudes, delay, chi2 / multi.degrees_of_freedom, significance, bad, quiet, silent)
+
+
+def _weighted(observed: Float[Array, "channel 2 frequency"], multi: MultiFilter) -> Float[Array, "row 2 frequency"]:
+    """Written out, the sum is one loop. As a reduction it would store every product first."""
+    terms = [multi.weights[:, :, *place] * observed[place][None, None] for place in np.ndindex(observed.shape[:2])]
+    return functools.reduce(operator.add, terms)
 
 
 def _loudness(power: Float[Array, " frequency"], fitted: Bool[Array, " channel"]) -> Float[Array, ""]:

@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Complex, Float
 
 from cdms_jax.pulses.delays import best_delay
 from cdms_jax.pulses.settings import Windows
+from cdms_jax.runtime import dot
 
 _SHARE_IN_BAND = 0.9999  # of the filter's output, or else the rough search takes all frequencies
 
@@ -71,16 +72,20 @@ def fit(
     latest = windows.max_delay + lag
     rough = best_delay(spectrum[: len(optimal.low)] * optimal.low, windows, latest)
     earlier = jnp.where(at_trigger, 0.0, jnp.floor(rough))
-    later = jnp.where(at_trigger, 0.0, jnp.minimum(earlier + 1, jnp.floor(latest)))
-    first, second = (_amplitude_at(trace, delay, optimal) for delay in (earlier, later))
-    amplitude = jnp.maximum(first, second)
-    delay = jnp.where(second > first, later, earlier)
-    power = jnp.sum((spectrum * spectrum.conj()).real * optimal.weight)
+    first, second = _amplitudes_from(trace, earlier, optimal)
+    is_later = (second > first) & (earlier + 1 <= latest) & ~at_trigger
+    amplitude = jnp.where(is_later, second, first)
+    delay = earlier + is_later
+    power = dot((spectrum * spectrum.conj()).real, optimal.weight)
     chi2 = jnp.maximum(power - (amplitude * optimal.signal_to_noise) ** 2, 0.0)
     fitted = jnp.stack([amplitude, spectrum[0].real / optimal.area, delay, chi2])
     return jnp.where(optimal.signal_to_noise > 0, fitted, jnp.nan)
 
 
-def _amplitude_at(trace: Float[Array, " sample"], delay: Float[Array, ""], optimal: Filter) -> Float[Array, ""]:
-    start = -delay.astype(jnp.int32) % len(trace)
-    return jnp.sum(trace * jax.lax.dynamic_slice(optimal.taps, (start,), trace.shape))
+def _amplitudes_from(
+    trace: Float[Array, " sample"], delay: Float[Array, ""], optimal: Filter
+) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    """At this delay, and one sample later."""
+    start = -(delay.astype(jnp.int32) + 1) % len(trace)
+    taps = jax.lax.dynamic_slice(optimal.taps, (start,), (len(trace) + 1,))
+    return dot(trace, taps[1:]), dot(trace, taps[:-1])

@@ -1,6 +1,6 @@
 """How work is laid over this machine's devices and cores."""
 
-from cdms_jax.runtime.algebra import eigh, einsum, gather, map_items, matmul, solve_positive
+from cdms_jax.runtime.algebra import dot, eigh, einsum, gather, map_items, matmul, solve_positive
 from cdms_jax.runtime.batches import (
     Batches,
     batch_size,
@@ -32,6 +32,7 @@ __all__ = [
     "concatenated",
     "cores",
     "describe_devices",
+    "dot",
     "eigh",
     "einsum",
     "gather",

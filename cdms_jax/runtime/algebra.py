@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from cdms_jax.runtime.devices import has_only_cpus, on_cpu
 
 R = TypeVar("R")
+_FOLDS = 8
 
 
 def matmul(left: Any, right: Any) -> jax.Array:
@@ -18,6 +19,15 @@ def matmul(left: Any, right: Any) -> jax.Array:
 
 def einsum(subscripts: str, *operands: Any) -> jax.Array:
     return jnp.einsum(subscripts, *operands, precision=jax.lax.Precision.HIGHEST)
+
+
+def dot(left: jax.Array, right: jax.Array) -> jax.Array:
+    """Of two long vectors, under `vmap`. XLA would store all the products first, so most are added as they come."""
+    size = len(left) // _FOLDS
+    parts = [slice(fold * size, (fold + 1) * size) for fold in range(_FOLDS)]
+    rest = slice(_FOLDS * size, None)
+    folded = sum(left[part] * right[part] for part in parts)
+    return matmul(folded, jnp.ones(size, left.dtype)) + jnp.sum(left[rest] * right[rest])
 
 
 def eigh(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -25,8 +25,10 @@ def example_traces(folder, events, name="example", **settings):
     if not path.exists():
         cdms.simulate(path, **{"events_per_position": 80, "seed": 11} | settings)
     with h5py.File(path) as file:
-        distinct = np.random.default_rng(0).permutation(file["traces"][:])
-    return distinct[np.arange(events) % len(distinct)]
+        distinct = file["traces"][:]
+    random = np.random.default_rng(0)
+    order = np.concatenate([random.permutation(len(distinct)) for _ in range(-(-events // len(distinct)))])
+    return distinct[order[:events]]
 
 
 def write_traces(path, block, repeats, rate=1.25e6, trigger=500):

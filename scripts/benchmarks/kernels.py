@@ -87,7 +87,10 @@ def _peer_rate(traces, table, dtype=np.float32):
     ours = table[:PEER_EVENTS]
     crossings = ours[[f"P{channel}{crossing}" for channel in "ABCDF" for crossing in CROSSINGS]].to_numpy()
     # A peak that is flat to float32's precision may move by one sample.
-    assert np.abs(crossings.reshape(times.shape) - times)[..., np.array(CROSSINGS) != "r100"].max() < 0.02e-6
+    interpolated = np.array(CROSSINGS) != "r100"
+    exact = peers.crossings(traces[:PEER_EVENTS])
+    assert np.abs(crossings.reshape(times.shape) - exact)[..., interpolated].max() < 0.02e-6
+    assert np.abs(times - exact)[..., interpolated].max() < 0.05e-6  # the peer's own rounding in float32
     assert not fits or np.allclose(ours.filter(regex="amp$"), amplitudes[..., 0], rtol=1e-4)
     return len(shares) * PEER_EVENTS / seconds
 
