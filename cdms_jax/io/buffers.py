@@ -13,3 +13,12 @@ def empty_aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     spare = np.empty(size + _ALIGNMENT, np.uint8)
     start = -spare.ctypes.data % _ALIGNMENT
     return spare[start : start + size].view(dtype).reshape(shape)
+
+
+def aligned(values: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    """The array itself, if JAX can use it as it is. JAX's own copy would be slower than this one."""
+    if values.dtype == dtype and values.flags.c_contiguous and values.ctypes.data % _ALIGNMENT == 0:
+        return values
+    copy = empty_aligned(values.shape, dtype)
+    copy[...] = values
+    return copy

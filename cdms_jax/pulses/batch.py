@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Real
 
 from cdms_jax import runtime
+from cdms_jax.io.buffers import aligned
 from cdms_jax.pulses.event import Filters, Measurement, Timing, fit_event, time_event
 from cdms_jax.pulses.settings import Windows
 
@@ -101,7 +102,7 @@ def _for_device(traces: np.ndarray, windows: Windows) -> np.ndarray:
     """Types that float32 holds exactly travel as they are. Wider ones lose their offset first."""
     native = traces.dtype.newbyteorder("=")
     if np.can_cast(native, np.float32):
-        return traces.astype(native, copy=False)
+        return aligned(traces, native)
     offset = traces[..., windows.baseline[0], None]
     with np.errstate(invalid="ignore", over="ignore"):  # infinities are flagged by the kernel
         return np.subtract(traces, offset, dtype=np.float64, out=np.empty(traces.shape, np.float32))
