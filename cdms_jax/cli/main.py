@@ -3,6 +3,7 @@
 import argparse
 import gc
 import importlib
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -25,6 +26,7 @@ class _Parser(argparse.ArgumentParser):
 def run() -> NoReturn:
     """The entry point. Most of a short command is imports, during which collecting garbage is wasted."""
     gc.set_threshold(200_000, 20, 20)
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "10")  # its idle threads would spin on the cores that JAX needs
     with outlasting_readers():
         code = main()
     gc.freeze()  # spares the interpreter a last walk over all that JAX loaded

@@ -77,14 +77,19 @@ def any_missing(values: Sequence[np.ndarray]) -> Bool[np.ndarray, " row"]:
 def stacked(
     values: Sequence[np.ndarray], rows: np.ndarray | None = None, dtype: type = np.float64
 ) -> Float[np.ndarray, "event feature"]:
-    """Columns side by side, for all rows or those with these numbers."""
+    """Columns side by side, for all rows or those with these rising numbers."""
     count = len(values[0]) if rows is None else len(rows)
     result = empty_aligned((count, len(values)), dtype)
     for start in range(0, count, _ROWS_A_BLOCK):
         block = slice(start, start + _ROWS_A_BLOCK)
-        chosen = block if rows is None else rows[block]
-        result[block] = np.array([one[chosen] for one in values]).T
+        chosen = block if rows is None else _as_slice(rows[block])
+        result[block] = np.array([one[chosen] for one in values], dtype).T
     return result
+
+
+def _as_slice(rows: np.ndarray) -> np.ndarray | slice:
+    """Rising numbers without a gap are far quicker to take as a slice."""
+    return slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] == len(rows) - 1 else rows
 
 
 def matrix(table: pd.DataFrame, names: Sequence[str], reference: str | None) -> Float[np.ndarray, "event feature"]:

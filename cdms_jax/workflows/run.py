@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -122,11 +123,11 @@ class Run:
         """Write the run folder, whole or not at all."""
         path = as_path(folder)
         predictions = self.predictions
-        with staged(path, overwrite=overwrite, marker=MARKER) as draft:
+        with staged(path, overwrite=overwrite, marker=MARKER) as draft, ThreadPoolExecutor(1) as beside:
             from cdms_jax.report.run import run_page
 
+            rows = beside.submit(write_table, predictions, draft / "predictions.csv")
             checkpoint.save(draft, self.predictor, self.history)
-            write_table(predictions, draft / "predictions.csv")
             write_trials(self.trials, draft / _TRIALS)
             (draft / "settings.yaml").write_text(yaml.safe_dump(self.settings, sort_keys=False), encoding="utf-8")
             for name, contents in (("provenance.json", self.provenance), (MARKER, self.metrics)):
@@ -138,6 +139,7 @@ class Run:
                 first = self.settings["first_seed"]
                 seeds = set(range(first, first + self.settings["seeds"])) - set(self.metrics["diverged_seeds"])
                 write_curves(draft / "tensorboard", self.history, sorted(seeds))
+            rows.result()
         return path
 
 

@@ -80,11 +80,11 @@ def material_of(scan: Scan, settings: TrainSettings) -> Material:
     with blame(scan.name):
         require_channels(scan.table, settings.without_channels)
         table = without_channels(scan.table, settings.without_channels)
+        alignment = Alignment.of(table) if settings.align_clocks else None
         chosen = settings.model.columns() or settings.features
         dataset = prepare(
             table, chosen, settings.target, waveforms=settings.model.reads_waveforms, lines_kev=settings.lines_kev
         )
-        alignment = Alignment.of(table) if settings.align_clocks else None
         clocks = alignment and _aligned_in_place(dataset, alignment)
         record = replace(_for_any_event(Record.of(scan.table)), left_out=settings.without_channels)
     labels = table[[name for name in table if not features.parse(name)]].copy()

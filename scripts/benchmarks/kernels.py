@@ -1,6 +1,5 @@
 """Each kind of work beside its peer, on the same input, after checking that both give the same answers."""
 
-import dataclasses
 import functools
 import itertools
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from cdms_jax.features import CROSSINGS
 from cdms_jax.models.linear.lasso import Lasso
 from cdms_jax.models.linear.pruned import Pruned
 from cdms_jax.models.linear.ridge import Ridge
+from cdms_jax.models.moments import moments_of
 from scripts.benchmarks import peers
 from scripts.benchmarks.inputs import example_traces
 from scripts.benchmarks.own_model import Dnn2
@@ -136,7 +136,7 @@ def regressions(folder):
     cores = runtime.cores()
 
     def paths():
-        moments = dataclasses.replace(data).moments
+        moments = moments_of(data)
         return np.hstack([Ridge().path(moments, [0, *RIDGE]).weights, Lasso().path(moments, LASSO).weights])[..., 0]
 
     weights, first, best = first_and_best(paths, repeats=7)
@@ -146,7 +146,7 @@ def regressions(folder):
     work = "OLS, 20 Ridge and 20 Lasso strengths, 50 splits"
     yield Row(work, "splits/s", SEEDS / best, "scikit-learn", SEEDS / seconds, 6, 10, first - best)
 
-    kept, first, best = first_and_best(lambda: Pruned().prune(dataclasses.replace(data).moments).kept, repeats=7)
+    kept, first, best = first_and_best(lambda: Pruned().prune(moments_of(data)).kept, repeats=7)
     theirs, seconds = on_every_core(
         peers.over_splits, [(peers.vif_pruning, data.x, None, [one]) for one in events[:cores]]
     )

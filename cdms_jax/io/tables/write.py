@@ -113,5 +113,7 @@ def _inert(values: pa.Array) -> pa.Array:
         values = values.cast(values.type.value_type)
     if not (pa.types.is_string(values.type) or pa.types.is_large_string(values.type)):
         return values
+    if not pc.any(pc.match_substring_regex(pc.unique(values), _FORMULA)).as_py():
+        return values
     runs = pc.and_not(pc.match_substring_regex(values, _FORMULA), pc.match_substring_regex(values, _NUMBER))
     return pc.if_else(runs, pc.utf8_replace_slice(values, 0, 0, "'"), values)
