@@ -108,7 +108,7 @@ def _in_chunks(
     events = np.flatnonzero(mask).astype(np.int32)
     events = events[np.argsort(blocks[events].astype(np.int16), kind="stable")]
     sizes = np.bincount(blocks[events])
-    slots = int(np.clip(2 ** np.floor(np.log2(np.median(sizes[sizes > 0]) / 3 + 1)), *_CHUNK_EVENTS))
+    slots = int(np.clip(2 ** np.floor(np.log2(np.median(sizes[sizes > 0]) / 6 + 1)), *_CHUNK_EVENTS))
     chunks = -(-sizes // slots)
     padding = chunks * slots - sizes
     padded = np.insert(events, np.repeat(np.cumsum(sizes), padding), -1)

@@ -1,6 +1,6 @@
 """How work is laid over this machine's devices and cores."""
 
-from cdms_jax.runtime.algebra import dot, eigh, einsum, gather, map_items, matmul, solve_positive
+from cdms_jax.runtime.algebra import dot, eigh, einsum, gather, map_items, matmul, one_lapack_thread, solve_positive
 from cdms_jax.runtime.batches import (
     Batches,
     batch_size,
@@ -42,6 +42,7 @@ __all__ = [
     "map_items",
     "matmul",
     "on_cpu",
+    "one_lapack_thread",
     "over_groups",
     "over_rows",
     "padded",

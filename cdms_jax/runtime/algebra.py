@@ -1,6 +1,8 @@
-"""Operations for use inside kernels, in the forms that are exact and safe on every device."""
+"""Linear algebra for kernels, in the forms that are exact, safe and quick on every device."""
 
+import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import jax
@@ -44,6 +46,19 @@ def solve_positive(matrix: jax.Array, right: jax.Array) -> jax.Array:
 def _unbatched_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
     """A batched LAPACK call waits on XLA's thread pool, which deadlocks if every thread is in such a call."""
     return jax.custom_batching.sequential_vmap(function) if has_only_cpus() else function
+
+
+def one_lapack_thread() -> AbstractContextManager[Any]:
+    """Round calls that run on every core at once, where OpenBLAS's own threads would only wait for each other."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    import scipy.linalg  # noqa: F401  JAX takes its LAPACK from here, and a library must be loaded to be found
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController()
 
 
 def gather(values: jax.Array, rows: jax.Array) -> jax.Array:

@@ -105,7 +105,8 @@ def over_splits(kernel: Callable[[Any, Any], T], shared: Any, moments: Moments) 
     resident = runtime.to_device((shared, moments))
     count = len(moments.count)
     size = runtime.batch_size(16 * moments.gram.nbytes // count, cpu=_SPLITS_ON_A_CORE, most=count)
-    return runtime.over_groups(lambda splits: runtime.in_float64(kernel, resident, splits), count, size)
+    with runtime.one_lapack_thread():
+        return runtime.over_groups(lambda splits: runtime.in_float64(kernel, resident, splits), count, size)
 
 
 def linear_params(moments: Moments, weights: Float[np.ndarray, "split feature target"]) -> Params:
