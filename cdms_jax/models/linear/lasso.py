@@ -17,6 +17,7 @@ from jaxtyping import Array, Float, Int
 
 from cdms_jax.models.linear.base import Linear
 from cdms_jax.models.moments import Moments
+from cdms_jax.runtime import matmul
 from cdms_jax.settings import require_positive
 
 _GAP = 1e-12  # as a share of the target's variance
@@ -97,7 +98,7 @@ def _solve(gram: Array, strengths: Array, cross: Array, variance: Array) -> Floa
 
 def _step(problem: _Problem, state: _State) -> _State:
     weights = state.support.weights
-    slope = problem.cross - (problem.gram * weights[None]).sum(axis=1)
+    slope = problem.cross - matmul(weights[None], problem.gram)[0]
     done = _has_converged(problem, weights, slope, problem.strengths[state.solved])
     answered = done & (jnp.arange(len(problem.strengths)) == state.solved)
     answers = jnp.where(answered[:, None], weights[None], state.answers)
@@ -130,7 +131,7 @@ def _newton_step(support: _Support, slope: Array, alpha: Array) -> Float[Array, 
     """To the minimum on the support, if no weight changed its sign."""
     outside = support.weights == 0
     pull = jnp.where(outside, 0.0, slope - alpha * jnp.sign(support.weights))
-    return jnp.where(outside, 0.0, -(support.swept * pull[None]).sum(axis=1))
+    return jnp.where(outside, 0.0, -matmul(pull[None], support.swept)[0])
 
 
 def _line_search(support: _Support, step: Array) -> _Support:
