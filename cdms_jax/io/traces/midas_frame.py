@@ -18,7 +18,7 @@ _HEADER = struct.Struct("<HHIII")
 _FIRST_SYSTEM_ID = 0x8000  # settings dumps and messages
 _BANK_HEADERS = {0x01: struct.Struct("<4sHH"), 0x11: struct.Struct("<4sII"), 0x31: struct.Struct("<4sII4x")}
 _BANK_ALIGNMENT = 8
-_PIECE_BYTES = 2**20
+_PIECE_BYTES = 2**18  # lz4 allocates so much for every block, however small
 
 _Digitisers = Mapping[int, RevC | RevD]  # by the mark on a bank's first word
 
