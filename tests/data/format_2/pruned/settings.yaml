@@ -1,0 +1,20 @@
+model:
+  kind: pruned
+  threshold: 1000.0
+  drop: first
+features:
+- PCstart
+- PFrise
+- PCamp
+without_channels: []
+target: null
+split:
+  kind: held_out
+  positions_mm: null
+  validation_share: 0.2
+  inner_folds: 13
+seeds: 1
+first_seed: 0
+refit: false
+align_clocks: true
+lines_kev: null
