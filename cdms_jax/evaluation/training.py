@@ -1,6 +1,7 @@
 """Fit a model on every fold and seed at once, and score it."""
 
 import logging
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +42,7 @@ class Outcome(NamedTuple):
     @property
     def inner_rmse(self) -> float:
         squares, counts = self.by_position["inner"]
-        return float(np.sqrt(squares.sum() / counts.sum())) if counts.any() else np.nan
+        return float(np.sqrt(math.fsum(squares) / counts.sum())) if counts.any() else np.nan
 
 
 class _Scored(NamedTuple):

@@ -19,7 +19,7 @@ _COMPRESSORS = {
 }
 
 
-def example_traces(folder, events, name="example", **settings):
+def example_traces(folder, count, name="example", **settings):
     """A simulated scan's traces, repeated up to this many events."""
     path = folder / f"{name}.h5"
     if not path.exists():
@@ -27,8 +27,8 @@ def example_traces(folder, events, name="example", **settings):
     with h5py.File(path) as file:
         distinct = file["traces"][:]
     random = np.random.default_rng(0)
-    order = np.concatenate([random.permutation(len(distinct)) for _ in range(-(-events // len(distinct)))])
-    return distinct[order[:events]]
+    order = np.concatenate([random.permutation(len(distinct)) for _ in range(-(-count // len(distinct)))])
+    return distinct[order[:count]]
 
 
 def write_traces(path, block, repeats, rate=1.25e6, trigger=500):
