@@ -15,7 +15,7 @@ from cdms_jax.pulses.event import Filters, Measurement, Timing, fit_event, time_
 from cdms_jax.pulses.settings import Windows
 
 _CACHE_SAMPLES = 2**18  # on a CPU, so many samples are worked on together
-_CHUNKS_A_CALL = 16
+_CHUNKS_A_CALL = 32
 _BYTES_A_SAMPLE = 32  # that the kernels need while they work
 _MOST_SAMPLES_A_CALL = 2**27
 

@@ -135,7 +135,7 @@ def vif_pruning(x, threshold=1000.0):
     return kept
 
 
-def in_batches(traces, dtype, one_template=None, many_templates=None, size=16):
+def in_batches(traces, dtype, one_template=None, many_templates=None, size=8):
     """Crossings, and the fits whose inputs are given. Filtering goes in batches that fit the cache."""
     starts = range(0, len(traces), size)
     times = np.concatenate([crossings(traces[start : start + size], dtype=dtype) for start in starts])

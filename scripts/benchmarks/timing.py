@@ -23,9 +23,11 @@ def _warmed(function, arguments):
 
 
 @contextmanager
-def _single_threaded():
+def _peers_environment():
     before = dict(os.environ)
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+    # Otherwise glibc returns a peer's temporary arrays to the system after every batch, which costs it a third.
+    os.environ.update(MALLOC_MMAP_THRESHOLD_=str(2**25), MALLOC_TRIM_THRESHOLD_=str(2**30))
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # these would hold a peer to older instructions
         os.environ.pop(name, None)
     try:
@@ -37,6 +39,6 @@ def _single_threaded():
 
 def on_every_core(function, shares):
     """A peer at its best: one warmed-up process for each share of the work, all at once. Gives results and seconds."""
-    with _single_threaded(), ProcessPoolExecutor(len(shares), multiprocessing.get_context("spawn")) as pool:
+    with _peers_environment(), ProcessPoolExecutor(len(shares), multiprocessing.get_context("spawn")) as pool:
         results, seconds = zip(*pool.map(_warmed, [function] * len(shares), shares), strict=True)
     return results, max(seconds)
