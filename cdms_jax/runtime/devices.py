@@ -10,6 +10,11 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 T = TypeVar("T")
 ACCELERATOR_PATH = "CDMS_ACCELERATOR_PATH"
+_CPU_OPTIONS: dict[str, Any] = {
+    "xla_cpu_prefer_vector_width": 512,
+    # A threaded FFT waits on the pool that it runs in. In JAX 0.11, one on each core at once deadlocks.
+    "xla_cpu_multi_thread_eigen": False,
+}
 
 
 def on_cpu() -> bool:
@@ -42,7 +47,7 @@ def compile_sharded(function: Callable[[Any, Any], Any], *, one_core: bool = Fal
         function = jax.shard_map(
             function, mesh=mesh, in_specs=(PartitionSpec(), split), out_specs=split, check_vma=False
         )
-    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    options = dict(_CPU_OPTIONS)
     if one_core:
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     return jax.jit(function, compiler_options=options if has_only_cpus() else None)
