@@ -49,7 +49,7 @@ def compile_sharded(function: Callable[[Any, Any], Any], *, one_core: bool = Fal
         )
     options = dict(_CPU_OPTIONS)
     if one_core:
-        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner,transpose-folding"
     return jax.jit(function, compiler_options=options if has_only_cpus() else None)
 
 

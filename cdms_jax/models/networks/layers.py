@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 
 from cdms_jax.models.networks import draws
 from cdms_jax.models.networks.draws import Noise
-from cdms_jax.runtime import gather, matmul
+from cdms_jax.runtime import einsum, matmul
 
 # As in PyTorch.
 LEAK = 0.01
@@ -93,8 +93,9 @@ def _product(kernel: Float[Array, "unit input"], x: Float[Array, "input event"])
 def _product_backward(saved: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
     """JAX's own gradient for x has a transposed factor and result, and on a CPU both take slow paths."""
     kernel, x = saved
-    transposed = gather(kernel.ravel(), jnp.arange(kernel.size).reshape(kernel.shape).T)  # XLA would fold `.T` back in
-    return matmul(slope, x.T), kernel.T * slope if len(kernel) == 1 else matmul(transposed, slope)
+    for_kernel = einsum("ue,ie->ui", slope, x)
+    for_x = kernel.T * slope if len(kernel) == 1 else matmul(kernel.T, slope)
+    return for_kernel, for_x
 
 
 _product.defvjp(lambda kernel, x: (matmul(kernel, x), (kernel, x)), _product_backward)
