@@ -15,7 +15,7 @@ from cdms_jax.pulses.event import Filters, Measurement, Timing, fit_event, time_
 from cdms_jax.pulses.settings import Windows
 
 _CACHE_SAMPLES = 2**18  # on a CPU, so many samples are worked on together
-_CHUNKS_A_CALL = 32
+_CHUNKS_A_CALL = 64
 _BYTES_A_SAMPLE = 32  # that the kernels need while they work
 _MOST_SAMPLES_A_CALL = 2**27
 
@@ -95,7 +95,7 @@ def _over_events(function: Kernel) -> Kernel:
         _, results = jax.lax.scan(next_chunk, jnp.arange(size), length=_CHUNKS_A_CALL)
         return jax.tree.map(lambda leaf: leaf.reshape(_CHUNKS_A_CALL * size, *leaf.shape[2:]), results)
 
-    return runtime.compile_sharded(mapped)
+    return runtime.compile_sharded(mapped, one_core=True)
 
 
 def _for_device(traces: np.ndarray, windows: Windows) -> np.ndarray:
