@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cdms_jax import runtime
 from cdms_jax.detector import Detector
 from cdms_jax.errors import listed, require
 from cdms_jax.extraction import measuring
 from cdms_jax.extraction.columns import pulse_columns
 from cdms_jax.extraction.identity import event_columns, trigger_flags
 from cdms_jax.extraction.sampling import calibration_from
-from cdms_jax.extraction.source import Expected, ExtractSettings, Input, Wired, open_source
+from cdms_jax.extraction.source import Expected, ExtractSettings, Input, Source, Wired, open_source
 from cdms_jax.extraction.wiring import together
 from cdms_jax.features import reasons_in, tally
 from cdms_jax.io.journal import Journal, digest
@@ -59,44 +60,51 @@ class Extraction:
         with open_source(self.inputs[number], self.settings, self.expected) as source:
             summary = measuring.measure_source(source, self.calibration, journal, key)
         live = flags.live_channels(summary.activity)
-        events = 0
-        reasons = Counter[str]()
-        if summary.notes:
-            _log.warning("%s: %s", source.name, summary.notes)
-        if source.pulse_offset:
-            _log.warning(
-                "%s: its pulses start at sample %d, not %d, and are measured there.",
-                source.name,
-                source.pretrigger_samples,
-                source.pretrigger_samples - source.pulse_offset,
-            )
-        if not live.all():
-            _log.warning(
-                "%s: channel %s is dead throughout, or missing, and its columns are NaN.",
-                source.name,
-                listed(np.array(source.channels)[~live], 16),
-            )
-        for part in measuring.parts(journal, key, summary):
-            head: dict[str, Any] = {"file": source.name} if len(self.inputs) > 1 else {}
-            head["event"] = events + np.arange(len(part.labels))
-            head |= event_columns(part.labels, labels)
+        _warn_of_oddities(source, summary.notes, live)
+
+        def tabulated(part: measuring.Part) -> pd.DataFrame:
             pulses = pulse_columns(part.measured, source, live, part.is_random)
             pulses["flags"] = trigger_flags(part.labels, pulses["flags"])
-            reasons += reasons_in(pulses["flags"])
-            events += len(part.labels)
-            yield pd.DataFrame(head | pulses)
-        _log.info(
-            "%s: %d events; flagged: %s.",
-            Path(source.name).name,
-            events,
-            tally(reasons),
+            head: dict[str, Any] = {"file": source.name} if len(self.inputs) > 1 else {}
+            head["event"] = np.arange(len(part.labels))
+            return pd.DataFrame(head | event_columns(part.labels, labels) | pulses)
+
+        events = 0
+        reasons = Counter[str]()
+        for piece in runtime.in_threads(tabulated, measuring.parts(journal, key, summary)):
+            piece["event"] += events
+            reasons += reasons_in(piece["flags"].to_numpy())
+            events += len(piece)
+            yield piece
+        _report_flags(source, events, reasons)
+
+
+def _warn_of_oddities(source: Source, notes: str, live: np.ndarray) -> None:
+    if notes:
+        _log.warning("%s: %s", source.name, notes)
+    if source.pulse_offset:
+        _log.warning(
+            "%s: its pulses start at sample %d, not %d, and are measured there.",
+            source.name,
+            source.pretrigger_samples,
+            source.pretrigger_samples - source.pulse_offset,
         )
-        if 2 * (reasons["off_trigger"] + reasons["early_pulse"]) > events:
-            _log.warning(
-                "%s: most pulses start far from the trigger at sample %d. Is detector.pretrigger_samples right?",
-                source.name,
-                source.pretrigger_samples,
-            )
+    if not live.all():
+        _log.warning(
+            "%s: channel %s is dead throughout, or missing, and its columns are NaN.",
+            source.name,
+            listed(np.array(source.channels)[~live], 16),
+        )
+
+
+def _report_flags(source: Source, events: int, reasons: Counter[str]) -> None:
+    _log.info("%s: %d events; flagged: %s.", Path(source.name).name, events, tally(reasons))
+    if 2 * (reasons["off_trigger"] + reasons["early_pulse"]) > events:
+        _log.warning(
+            "%s: most pulses start far from the trigger at sample %d. Is detector.pretrigger_samples right?",
+            source.name,
+            source.pretrigger_samples,
+        )
 
 
 def plan(
