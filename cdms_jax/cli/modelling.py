@@ -29,7 +29,7 @@ def train(arguments: Namespace) -> int:
     settings = TrainSettings.from_mapping(values)
     with output_folder(arguments, settings.to_mapping()["model"]["kind"], MARKER) as folder:
         material = material_of(open_scan(arguments.paths or None, reading, arguments.labels), settings)
-        with journal_for(arguments.output or RUNS / "train", job_of(material, settings)) as journal:
+        with journal_for(arguments.output or RUNS / "train", job_of(material.origin, settings)) as journal:
             run = train_on(material, journal)
             run.save(folder, overwrite=arguments.overwrite)
     console.say_device()

@@ -30,7 +30,7 @@ def reproduce(arguments: Namespace) -> None:
     with output_folder(arguments, "reproduce", MARKER) as folder:
         scan = open_scan(arguments.paths or None, reading)
         with journal_for(
-            arguments.output or RUNS / "reproduce", [plain(settings), vars(reading), dict(scan.checksums)]
+            arguments.output or RUNS / "reproduce", [plain(settings), vars(reading), dict(scan.origin.checksums)]
         ) as journal:
             study = study_of(scan, settings, journal)
             study.save(folder, overwrite=arguments.overwrite)

@@ -62,10 +62,10 @@ class Study:
         return path
 
     def _page(self) -> Page:
-        published = self._scan.is_published
+        published = self._scan.origin.is_published
         simulated = Record.of(self._scan.table).simulated
         page = Page(
-            "The study of arXiv:2404.10971" + (", reproduced" if published else f" on {self._scan.name}"),
+            "The study of arXiv:2404.10971" + (", reproduced" if published else f" on {self._scan.origin.name}"),
             simulated=simulated,
         )
         if published:
@@ -90,7 +90,9 @@ class Study:
                 page.table(errors.pivot_table("ours", ["features", "model"], "quantity", sort=False).reset_index())
         page.heading("Record")
         page.code("Settings", yaml.safe_dump(plain(self._bench.settings), sort_keys=False))
-        page.code("Inputs, device and versions", yaml.safe_dump(provenance(self._scan.checksums), sort_keys=False))
+        page.code(
+            "Inputs, device and versions", yaml.safe_dump(provenance(self._scan.origin.checksums), sort_keys=False)
+        )
         return page
 
 
@@ -106,14 +108,14 @@ def reproduce(table: TableInput = None, settings: StudySettings | None = None, *
 def study_of(scan: Scan, settings: StudySettings, journal: Journal | None = None) -> Study:
     names = [name for name in _PARTS if name in settings.analyses]
     parts = {}
-    with blame(scan.name), progress.task("Analyses", len(names)) as advance:
+    with blame(scan.origin.name), progress.task("Analyses", len(names)) as advance:
         bench = Bench(scan.table, settings, journal)
         for name in names:
             if part := _PARTS[name][0](bench):
                 parts[name] = part
             advance(1)
     results = pd.DataFrame(bench.rows, columns=_COLUMNS)
-    comparable = scan.is_published and settings.split == StudySettings().split and not settings.align_clocks
+    comparable = scan.origin.is_published and settings.split == StudySettings().split and not settings.align_clocks
     results["published"] = [
         PUBLISHED.get(tuple(key), np.nan) if comparable else np.nan for key in results[_KEY].to_numpy()
     ]

@@ -19,11 +19,10 @@ from cdms_jax.table.labelling import labelled
 TableInput: TypeAlias = pd.DataFrame | PathLike | Iterable[PathLike] | None
 
 
-class Scan(NamedTuple):
-    """A tidy table, with its name for messages and its inputs' checksums."""
+class Origin(NamedTuple):
+    """Where a scan's table came from."""
 
-    table: pd.DataFrame
-    name: str
+    name: str  # for messages
     checksums: Mapping[str, str]
     reading: TableSettings = TableSettings()
 
@@ -32,14 +31,19 @@ class Scan(NamedTuple):
         return set(self.checksums.values()) == set(SHA256.values())
 
 
+class Scan(NamedTuple):
+    table: pd.DataFrame  # tidy
+    origin: Origin
+
+
 def open_scan(table: TableInput, reading: TableSettings | None = None, labels: LabelsInput | None = None) -> Scan:
     if isinstance(table, pd.DataFrame):
         with blame("The table"):
             tidy = labelled(tidy_frame(table), labels)
-        return Scan(tidy, "The table", {"DataFrame": _checksum_of(tidy)})
+        return Scan(tidy, Origin("The table", {"DataFrame": _checksum_of(tidy)}))
     if table is None:
         require(labels is None, "Labels were given, but no table.")
-        return Scan(published_scan(), "The published scan", SHA256)
+        return Scan(published_scan(), Origin("The published scan", SHA256))
     paths = as_paths(table)
     reading = reading or TableSettings()
     with ThreadPoolExecutor(1) as beside:
@@ -50,7 +54,7 @@ def open_scan(table: TableInput, reading: TableSettings | None = None, labels: L
         checksums["labels"] = _checksum_of(tidy[tidy.columns.intersection(TARGETS)])
     elif labels is not None:
         checksums[str(labels)] = checksum(as_path(labels))
-    return Scan(tidy, listed(paths, 3), checksums, reading)
+    return Scan(tidy, Origin(listed(paths, 3), checksums, reading))
 
 
 def _checksum_of(table: pd.DataFrame) -> str:

@@ -37,7 +37,7 @@ def run_job(
     """Train into a folder named for the label, the settings and the data, unless it is there already."""
     stamps = tuple(path.stat().st_mtime_ns for path in (*files, labels) if path and path.exists())
     scan = scan_of(files, reading, labels, stamps)
-    job = job_of(scan, settings)
+    job = job_of(scan.origin, settings)
     readable = re.sub(r"[^\w.+-]+", "_", label).strip("_.")[:_LONGEST_LABEL]
     folder = parent / f"{readable or 'run'}-{digest(job)[:_DIGEST_LENGTH]}"
     if overwrite or not (folder / MARKER).exists():

@@ -2,7 +2,6 @@
 
 import inspect
 import logging
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -34,7 +33,7 @@ from cdms_jax.table.channels import require_channels, without_channels
 from cdms_jax.table.record import Record
 from cdms_jax.workflows.provenance import provenance
 from cdms_jax.workflows.run import Run
-from cdms_jax.workflows.scan import Scan, TableInput, open_scan
+from cdms_jax.workflows.scan import Origin, Scan, TableInput, open_scan
 
 _log = logging.getLogger(__name__)
 
@@ -43,9 +42,7 @@ class Material(NamedTuple):
     """All that a training needs. It does not hold the scan's table, which is larger than all of this."""
 
     settings: TrainSettings
-    name: str
-    checksums: Mapping[str, str]
-    reading: TableSettings
+    origin: Origin
     dataset: Dataset
     labels: pd.DataFrame  # the table's columns that are not pulse quantities
     record: Record
@@ -77,7 +74,7 @@ train.__doc__ = "\n\n".join(
 
 
 def material_of(scan: Scan, settings: TrainSettings) -> Material:
-    with blame(scan.name):
+    with blame(scan.origin.name):
         require_channels(scan.table, settings.without_channels)
         table = without_channels(scan.table, settings.without_channels)
         alignment = Alignment.of(table) if settings.align_clocks else None
@@ -89,25 +86,26 @@ def material_of(scan: Scan, settings: TrainSettings) -> Material:
         record = replace(_for_any_event(Record.of(scan.table)), left_out=settings.without_channels)
     labels = table[[name for name in table if not features.parse(name)]].copy()
     slips = alignment and SlipSample.of(alignment, dataset)
-    return Material(settings, scan.name, scan.checksums, scan.reading, dataset, labels, record, clocks, slips)
+    return Material(settings, scan.origin, dataset, labels, record, clocks, slips)
 
 
 def train_on(material: Material, journal: Journal | None = None) -> Run:
     settings = material.settings
     dataset = material.dataset
-    with blame(material.name), keeping(journal):
+    origin = material.origin
+    with blame(origin.name), keeping(journal):
         outcome = run_training(dataset, settings)
     predictor = predictor_of(dataset, outcome, settings.model, material.record)
     if material.slips:
         seen = splits.at(dataset, outcome.seen)
         predictor = replace(predictor, slips=material.slips.policy(dataset, seen, predictor.estimate))
-    reading = {} if material.reading == TableSettings() else {"table": vars(material.reading)}
+    reading = {} if origin.reading == TableSettings() else {"table": vars(origin.reading)}
     return Run(
         predictor,
         outcome.fit.history | probe_of(settings.model, outcome.fit.params, dataset.x),
         settings.to_mapping() | reading,
         with_intervals(metrics_of(dataset, outcome, simulated=material.record.simulated)),
-        provenance(material.checksums),
+        provenance(origin.checksums),
         predictions_of(material.labels, dataset, outcome),
         trials_of(material.labels, dataset, outcome, predictor),
         material.clocks,
@@ -128,7 +126,7 @@ def _for_any_event(record: Record) -> Record:
     return replace(record, selection=selection.for_any_event().to_stored()) if selection else record
 
 
-def job_of(scan: Scan | Material, settings: TrainSettings) -> list[Any]:
+def job_of(origin: Origin, settings: TrainSettings) -> list[Any]:
     """All that a training's result depends on."""
     own_code = [made.code for made in settings.made.values()]
-    return [settings.to_mapping(), own_code, vars(scan.reading), list(scan.checksums.values())]
+    return [settings.to_mapping(), own_code, vars(origin.reading), list(origin.checksums.values())]
