@@ -122,7 +122,10 @@ def sums_kernel() -> Callable[[Any, Any], Array]:
         by_fold = runtime.einsum("fb,bij->fij", blocks.visible, _block_sums(table, blocks, events))
         return by_fold if total is None else _remainder(total[0], by_fold)
 
-    return runtime.compile_sharded(lambda shared, events: runtime.map_items(functools.partial(sums, shared), events))
+    def each_seed(shared: tuple[_Table, _Blocks, Array | None], events: Array) -> Array:
+        return runtime.map_items(functools.partial(sums, shared), events)
+
+    return runtime.compile_sharded(each_seed, one_core=True)
 
 
 def _block_sums(table: _Table, blocks: _Blocks, events: Int[Array, "chunk slot"]) -> Float[Array, "block term term"]:

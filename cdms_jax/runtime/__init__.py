@@ -1,11 +1,12 @@
 """How work is laid over this machine's devices and cores."""
 
-from cdms_jax.runtime.algebra import dot, eigh, einsum, gather, map_items, matmul, one_lapack_thread, solve_positive
+from cdms_jax.runtime.algebra import any_mapped, dot, eigh, einsum, gather, map_items, matmul, solve_positive
 from cdms_jax.runtime.batches import (
     Batches,
     batch_size,
     concatenated,
     in_threads,
+    one_lapack_thread,
     over_groups,
     over_rows,
     padded,
@@ -27,6 +28,7 @@ from cdms_jax.runtime.devices import (
 __all__ = [
     "ACCELERATOR_PATH",
     "Batches",
+    "any_mapped",
     "batch_size",
     "compile_sharded",
     "concatenated",

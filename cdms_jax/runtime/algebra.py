@@ -1,8 +1,6 @@
 """Linear algebra for kernels, in the forms that are exact, safe and quick on every device."""
 
-import functools
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import jax
@@ -48,17 +46,16 @@ def _unbatched_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
     return jax.custom_batching.sequential_vmap(function) if has_only_cpus() else function
 
 
-def one_lapack_thread() -> AbstractContextManager[Any]:
-    """Round calls that run on every core at once, where OpenBLAS's own threads would only wait for each other."""
-    return _thread_pools().limit(limits=1, user_api="blas")
+@jax.custom_batching.custom_vmap
+def any_mapped(flag: jax.Array) -> jax.Array:
+    """Whether the flag is set for any item of the `vmap`s round this call.
+
+    A loop on this condition runs all items to the end, and is spared a pass over its state to hold the finished ones.
+    """
+    return flag
 
 
-@functools.cache
-def _thread_pools() -> Any:
-    import scipy.linalg  # noqa: F401  JAX takes its LAPACK from here, and a library must be loaded to be found
-    import threadpoolctl
-
-    return threadpoolctl.ThreadpoolController()
+any_mapped.def_vmap(lambda _size, _batched, flags: (any_mapped(flags.any()), False))
 
 
 def gather(values: jax.Array, rows: jax.Array) -> jax.Array:

@@ -1,9 +1,11 @@
 """Cutting work into calls, and laying the calls over cores."""
 
+import functools
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import jax
@@ -20,6 +22,7 @@ _FEWEST_ITEMS = 8
 _MOST_ROWS = 2**16
 _ROWS_ON_A_CORE = 1024
 _BYTES_A_ROW = 2**16
+_FEEDING_THREADS = 4  # their batches together take at most half an accelerator's memory
 
 
 def batch_size(item_bytes: int, *, cpu: int, most: int) -> int:
@@ -80,10 +83,10 @@ def in_threads(
     """`map`, in order, with a bounded number of calls in flight.
 
     XLA spreads small operations poorly over CPU cores, so each core runs its own call. On an
-    accelerator, a second thread moves data while the first computes. `on_exit` lets long calls know that
+    accelerator, other threads move data while one computes. `on_exit` lets long calls know that
     nobody waits for them any more, as after Ctrl-C.
     """
-    workers = max(1, cores() // jax.local_device_count()) if on_cpu() else 2
+    workers = max(1, cores() // jax.local_device_count()) if on_cpu() else _FEEDING_THREADS
     pending: deque[Future[R]] = deque()
     pool = ThreadPoolExecutor(workers)
     try:
@@ -97,6 +100,19 @@ def in_threads(
         if on_exit:
             on_exit()
         pool.shutdown(cancel_futures=True)
+
+
+def one_lapack_thread() -> AbstractContextManager[Any]:
+    """Round calls that run on every core at once, where OpenBLAS's own threads would only wait for each other."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    import scipy.linalg  # noqa: F401  JAX takes its LAPACK from here, and a library must be loaded to be found
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController()
 
 
 def over_groups(run: Callable[[np.ndarray], T], count: int, size: int, on_exit: Callable[[], None] | None = None) -> T:

@@ -39,7 +39,8 @@ def describe_devices() -> str:
 def compile_sharded(function: Callable[[Any, Any], Any], *, one_core: bool = False) -> Callable[[Any, Any], Any]:
     """Compile `function(shared, batch)`, with the batch's leading axis split over all local devices.
 
-    With `one_core`, XLA hands no part of a loop to another thread, which costs more than a small loop does.
+    `one_core` is for programs of small operations, of which each core runs its own. XLA then hands no part of a loop
+    to another thread, and takes the operands of matrix products in the layouts that they were written in.
     """
     devices = jax.local_devices()
     if len(devices) > 1:

@@ -17,7 +17,7 @@ from jaxtyping import Array, Float, Int
 
 from cdms_jax.models.linear.base import Linear
 from cdms_jax.models.moments import Moments
-from cdms_jax.runtime import matmul
+from cdms_jax.runtime import any_mapped, matmul
 from cdms_jax.settings import require_positive
 
 _GAP = 1e-12  # as a share of the target's variance
@@ -91,7 +91,8 @@ def _solve(gram: Array, strengths: Array, cross: Array, variance: Array) -> Floa
     )
 
     def unfinished(state: _State) -> Array:
-        return (state.solved < len(strengths)) & (state.steps < most_steps)
+        # Further steps leave the answers of a finished problem as they are.
+        return any_mapped(state.solved < len(strengths)) & (state.steps < most_steps)
 
     return jax.lax.while_loop(unfinished, functools.partial(_step, problem), start).answers
 
