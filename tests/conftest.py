@@ -27,6 +27,7 @@ def pytest_configure(config):
             os.environ[name] = folder.name
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
     os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(2**30)
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or the first worker would claim most of a GPU
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     os.environ["XLA_FLAGS"] = f"{_QUICK_COMPILING} {os.environ.get('XLA_FLAGS', '')}"
 

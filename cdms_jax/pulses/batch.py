@@ -102,7 +102,7 @@ def _for_device(traces: np.ndarray, windows: Windows) -> np.ndarray:
     """Types that float32 holds exactly travel as they are. Wider ones lose their offset first."""
     native = traces.dtype.newbyteorder("=")
     if np.can_cast(native, np.float32):
-        return aligned(traces, native)
+        return aligned(traces, native) if runtime.on_cpu() else np.asarray(traces, native)
     offset = traces[..., windows.baseline[0], None]
     with np.errstate(invalid="ignore", over="ignore"):  # infinities are flagged by the kernel
         return np.subtract(traces, offset, dtype=np.float64, out=np.empty(traces.shape, np.float32))
