@@ -82,6 +82,13 @@ def test_the_accelerators_calls_grow_with_neither_seeds_nor_folds_nor_positions(
     assert large.bytes_in < 2**22
 
 
+def test_a_mapped_loop_can_share_one_condition():
+    flags = np.array([[False, False], [False, True]])
+    shared = jax.vmap(jax.vmap(runtime.any_mapped, out_axes=None), out_axes=None)
+    assert shared(flags)
+    assert not shared(np.zeros_like(flags))
+
+
 def test_a_device_that_runs_out_of_memory_gets_smaller_batches():
     sizes = []
 
