@@ -14,8 +14,8 @@ from cdms_jax.io.buffers import aligned
 from cdms_jax.pulses.event import Filters, Measurement, Timing, fit_event, time_event
 from cdms_jax.pulses.settings import Windows
 
-_CACHE_SAMPLES = 2**18  # on a CPU, so many samples are worked on together
-_CHUNKS_A_CALL = 64
+_CACHE_SAMPLES = 5 * 2**16  # on a CPU, so many samples are worked on together
+_CHUNKS_A_CALL = 32  # the pages of a larger buffer go back to the system after each call
 _BYTES_A_SAMPLE = 32  # that the kernels need while they work
 _MOST_SAMPLES_A_CALL = 2**27
 
