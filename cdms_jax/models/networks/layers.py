@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 
 from cdms_jax.models.networks import draws
 from cdms_jax.models.networks.draws import Noise
-from cdms_jax.runtime import einsum, matmul
+from cdms_jax.runtime import dot, einsum, matmul
 
 # As in PyTorch.
 LEAK = 0.01
@@ -120,7 +120,7 @@ def _backward(saved: tuple[Array, ...], slope: Array) -> tuple[Array, None, None
     slope *= jnp.where(output > 0, 1, jnp.where(output < 0, LEAK, 0)) / (1 - dropout)
     inverse = jax.lax.rsqrt(variance + _EPSILON)
     for_bias = slope.sum(axis=1)
-    for_scale = ((slope * x).sum(axis=1) - mean * for_bias) * inverse
+    for_scale = (jax.vmap(dot)(slope, x) - mean * for_bias) * inverse
     through_variance = for_scale * inverse / x.shape[1]
     through_mean = for_bias / x.shape[1] - mean * through_variance
     for_x = (scale * inverse)[:, None] * (slope - through_mean[:, None] - x * through_variance[:, None])
