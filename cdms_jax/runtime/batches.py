@@ -22,7 +22,7 @@ _FEWEST_ITEMS = 8
 _MOST_ROWS = 2**16
 _ROWS_ON_A_CORE = 1024
 _BYTES_A_ROW = 2**16
-_FEEDING_THREADS = 4  # their batches together take at most half an accelerator's memory
+_FEEDING_THREADS = 2
 
 
 def batch_size(item_bytes: int, *, cpu: int, most: int) -> int:
@@ -83,7 +83,7 @@ def in_threads(
     """`map`, in order, with a bounded number of calls in flight.
 
     XLA spreads small operations poorly over CPU cores, so each core runs its own call. On an
-    accelerator, other threads move data while one computes. `on_exit` lets long calls know that
+    accelerator, a second thread moves data while the first computes. `on_exit` lets long calls know that
     nobody waits for them any more, as after Ctrl-C.
     """
     workers = max(1, cores() // jax.local_device_count()) if on_cpu() else _FEEDING_THREADS
