@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -50,7 +51,7 @@ def measure_source(source: Source, calibration: Calibration | None, journal: Jou
     if summary := finished(journal, key):
         return summary
     size = batch.events_per_call(len(source.channels), source.traces.samples)
-    batches_a_part = -(-_EVENTS_A_PART // size)
+    batches_a_part = max(1, _EVENTS_A_PART // size)
     activities = []
     with progress.task(f"Extracting {source.name[-40:]}", source.traces.events) as advance:
 
@@ -63,7 +64,7 @@ def measure_source(source: Source, calibration: Calibration | None, journal: Jou
         loaders = itertools.islice(source.traces.loaders(size), len(activities) * batches_a_part, None)
         results = runtime.in_threads(_Measurer(source, calibration, advance), loaders)
         while group := list(itertools.islice(results, batches_a_part)):
-            part = runtime.concatenated(group)
+            part = runtime.concatenated(group) if len(group) > 1 else group[0]
             journal.put(_part_name(key, size, len(activities)), part)
             note(part)
     summary = Summary(len(activities), size, sum(activities), " ".join(source.traces.notes.values()))
@@ -79,7 +80,8 @@ class _Measurer:
         self._calibration = calibration
         self._advance = advance
         self._basis = calibration.basis if calibration else None
-        self._filters = functools.lru_cache(_MOST_FILTERS)(self._design)
+        self._designed = functools.lru_cache(_MOST_FILTERS)(self._design)
+        self._designing = threading.Lock()
 
     def __call__(self, loader: Loader) -> Part:
         some = self._source.load(loader)
@@ -93,6 +95,10 @@ class _Measurer:
         absent = np.full(events, np.nan)
         labels = np.stack([some.columns.get(name, absent) for name in PER_EVENT], axis=1, dtype=float)
         return Part(self._filled(measured), labels, is_random)
+
+    def _filters(self, windows: Windows, dead: tuple[str, ...]) -> Filters | None:
+        with self._designing:  # or every thread would design the first ones
+            return self._designed(windows, dead)
 
     def _design(self, windows: Windows, dead: tuple[str, ...]) -> Filters | None:
         return self._calibration.filters(self._source.channels, windows, dead) if self._calibration else None

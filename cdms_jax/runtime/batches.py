@@ -22,16 +22,18 @@ _FEWEST_ITEMS = 8
 _MOST_ROWS = 2**16
 _ROWS_ON_A_CORE = 1024
 _BYTES_A_ROW = 2**16
-_FEEDING_THREADS = 2
+_MOST_FEEDING_THREADS = 8  # one thread sends an H100 under 4 GB/s, and eight send it 17
+_MEMORY_SHARES = 2 * _MOST_FEEDING_THREADS  # so that all the calls in flight take half of a device's memory
+_REHEARSED_MEMORY = 2**33  # where a CPU stands in for an accelerator
 
 
 def batch_size(item_bytes: int, *, cpu: int, most: int) -> int:
-    """Items to a call: `cpu` for each CPU device, or what fits in an eighth of each accelerator's memory."""
+    """Items to a call: `cpu` for each CPU device, or what fits in a share of each accelerator's memory."""
     devices = jax.local_devices()
     if on_cpu():
         return cpu * len(devices)
-    memory = (devices[0].memory_stats() or {}).get("bytes_limit", 2**32)
-    return max(1, min(memory // (8 * item_bytes), -(-most // len(devices)))) * len(devices)
+    memory = (devices[0].memory_stats() or {}).get("bytes_limit", _REHEARSED_MEMORY)
+    return max(1, min(memory // (_MEMORY_SHARES * item_bytes), -(-most // len(devices)))) * len(devices)
 
 
 def padded_size(count: int, most: int) -> int:
@@ -83,10 +85,10 @@ def in_threads(
     """`map`, in order, with a bounded number of calls in flight.
 
     XLA spreads small operations poorly over CPU cores, so each core runs its own call. On an
-    accelerator, a second thread moves data while the first computes. `on_exit` lets long calls know that
+    accelerator, several threads move data while one call computes. `on_exit` lets long calls know that
     nobody waits for them any more, as after Ctrl-C.
     """
-    workers = max(1, cores() // jax.local_device_count()) if on_cpu() else _FEEDING_THREADS
+    workers = max(1, cores() // jax.local_device_count()) if on_cpu() else min(max(2, cores()), _MOST_FEEDING_THREADS)
     pending: deque[Future[R]] = deque()
     pool = ThreadPoolExecutor(workers)
     try:
@@ -142,7 +144,7 @@ def padded(tree: T, size: int) -> T:
 
     def pad(leaf: np.ndarray) -> np.ndarray:
         short = size - len(leaf)
-        return np.concatenate([leaf, np.repeat(leaf[-1:], short, axis=0)]) if short else leaf
+        return np.concatenate([leaf, np.broadcast_to(leaf[-1:], (short, *leaf.shape[1:]))]) if short else leaf
 
     return jax.tree.map(pad, tree)
 

@@ -36,7 +36,7 @@ class Shared(NamedTuple):
     rates: Rates
     total_epochs: Any
     patience: Any
-    steps: Any  # in an epoch of the longest of these splits
+    steps: Any  # in an epoch of the longest of these splits; None for as many as their padded events allow
 
 
 class Split(NamedTuple):
@@ -131,7 +131,8 @@ class Learner:
             learned, rmse = self._step(shared, split, learned, batch, draws.derive(salt, step))
             return _where(step < own_steps, (learned, total + rmse), carry)  # a shorter split waits for its group
 
-        learned, total = jax.lax.fori_loop(0, shared.steps, next_step, (learned, jnp.float32(0)))
+        steps = most_steps if shared.steps is None else shared.steps
+        learned, total = jax.lax.fori_loop(0, steps, next_step, (learned, jnp.float32(0)))
         return learned, total / own_steps
 
     def _step(

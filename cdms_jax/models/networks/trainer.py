@@ -104,7 +104,8 @@ class _Job:
     def _all_epochs(self, members: np.ndarray) -> tuple[State, np.ndarray]:
         epochs = int(self.shared.total_epochs)
         events = self.data.train_counts[members].max()
-        shared = self.shared._replace(steps=np.int32(events // self.learner.batch))
+        # A GPU must ask the host after every step of a loop whose length was not compiled in.
+        shared = self.shared._replace(steps=np.int32(events // self.learner.batch) if runtime.on_cpu() else None)
         splits = jax.device_put(self._splits(members))
         entry = f"splits-{digest(members.tolist())}"  # another machine forms other groups
         curves = np.full((len(members), epochs, 2), np.nan, np.float32)
