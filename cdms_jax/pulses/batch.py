@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Bool, Real
 
 from cdms_jax import runtime
-from cdms_jax.io.buffers import aligned
 from cdms_jax.pulses.event import Filters, Measurement, Timing, fit_event, time_event
 from cdms_jax.pulses.settings import Windows
+from cdms_jax.pulses.uncopied import Uncopied, count_events, gather_events
 
 _CACHE_SAMPLES = 5 * 2**16  # on a CPU, so many samples are worked on together
 _CHUNKS_A_CALL = 32  # the pages of a larger buffer go back to the system after each call
@@ -40,8 +40,10 @@ def measure(
     def run(events: slice, most: int) -> Measurement:
         some = traces[events]
         size = runtime.padded_size(len(some), most)
-        inputs = runtime.padded((_for_device(some, windows), fixed[events]), size)
-        result = on_device(*runtime.to_devices_split(inputs), filters, windows)
+        raw, undelayed = runtime.padded((_for_device(some, windows), fixed[events]), size)
+        on_one_cpu = runtime.on_cpu() and jax.local_device_count() == 1
+        inputs = runtime.to_devices_split((Uncopied.of(raw) if on_one_cpu else raw, undelayed))
+        result = on_device(*inputs, filters, windows)
         return runtime.take(jax.device_get(result), slice(len(some)))
 
     size = events_per_call(*traces.shape[1:])
@@ -86,11 +88,11 @@ def _over_events(function: Kernel) -> Kernel:
         together = jax.vmap(functools.partial(function, shared))
         if not runtime.on_cpu():
             return together(events)
-        size = len(jax.tree.leaves(events)[0]) // _CHUNKS_A_CALL
+        size = count_events(events) // _CHUNKS_A_CALL
 
         # This is lax.map over chunks, but with their rows gathered: XLA does not vectorise a loop that also slices.
         def next_chunk(rows: jax.Array, _: None) -> tuple[jax.Array, Any]:
-            return rows + size, together(jax.tree.map(lambda leaf: runtime.gather(leaf, rows), events))
+            return rows + size, together(gather_events(events, rows))
 
         _, results = jax.lax.scan(next_chunk, jnp.arange(size), length=_CHUNKS_A_CALL)
         return jax.tree.map(lambda leaf: leaf.reshape(_CHUNKS_A_CALL * size, *leaf.shape[2:]), results)
@@ -102,7 +104,7 @@ def _for_device(traces: np.ndarray, windows: Windows) -> np.ndarray:
     """Types that float32 holds exactly travel as they are. Wider ones lose their offset first."""
     native = traces.dtype.newbyteorder("=")
     if np.can_cast(native, np.float32):
-        return aligned(traces, native) if runtime.on_cpu() else np.asarray(traces, native)
+        return np.asarray(traces, native)
     offset = traces[..., windows.baseline[0], None]
     with np.errstate(invalid="ignore", over="ignore"):  # infinities are flagged by the kernel
         return np.subtract(traces, offset, dtype=np.float64, out=np.empty(traces.shape, np.float32))

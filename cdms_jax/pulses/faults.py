@@ -124,13 +124,14 @@ def _second_rise(pulse: Pulse, until: Float[Array, ""], windows: Windows) -> Flo
     """The most that the trace climbs again, walking away from the peak to the baseline's start or to `until`."""
     count, size = pulse.blocks.shape
     lags = (1, 2, 4, _GROUP, 2 * _GROUP)
-    block = jnp.arange(count)
-    watched = (block >= windows.baseline[0] // size) & (block * size < until)
-    high = jnp.pad(jnp.where(watched, pulse.high, 0.0), lags[-1])
+    # Padded before it is masked: inside a pad, XLA would work out `until` afresh for every block.
+    number = jnp.arange(-lags[-1], count + lags[-1], dtype=jnp.float32)
+    watched = (number >= windows.baseline[0] // size) & (number * size < until)
+    high = jnp.where(watched, jnp.pad(pulse.high, lags[-1]), 0.0)
     later, earlier = (
         functools.reduce(jnp.maximum, (high[lags[-1] + way * lag :][:count] for lag in lags)) for way in (1, -1)
     )
-    away = block - jnp.floor(pulse.peak / size)
+    away = jnp.arange(count) - jnp.floor(pulse.peak / size)
     beyond = jnp.where(away > 0, later, jnp.where(away < 0, earlier, 0.0))
     return (beyond - jnp.maximum(pulse.low, 0.0)).max()  # recovering from an undershoot is no second pulse
 

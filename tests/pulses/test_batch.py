@@ -6,6 +6,7 @@ import pytest
 
 import cdms_jax as cdms
 from cdms_jax import runtime
+from cdms_jax.io.buffers import empty_aligned, surrounding
 from cdms_jax.pulses import batch
 from scripts.studies.multi_template import WINDOWS
 
@@ -58,3 +59,25 @@ def test_a_device_that_runs_out_of_memory_gets_smaller_batches_from_then_on(trac
     accelerator(room=0)
     with pytest.raises(cdms.CdmsError, match="too little free memory"):
         batch.measure(traces, None, WINDOWS)
+
+
+@pytest.mark.parametrize("offset", [0, 2, 16, 62, 1])
+def test_traces_give_the_same_answers_wherever_they_lie_in_memory(traces, offset):
+    size = batch.events_per_call(*traces.shape[1:])
+    many = traces[np.arange(2 * size) % len(traces)]
+    memory = empty_aligned((many.nbytes + 128,), np.uint8)
+    memory[:] = 255
+    moved = np.ndarray(many.shape, many.dtype, memory, offset)
+    moved[...] = many
+    expected = batch.measure(traces, None, WINDOWS)
+    measured = batch.measure(moved, None, WINDOWS)
+    np.testing.assert_array_equal(measured.times, expected.times[np.arange(len(many)) % len(traces)])
+
+
+def test_only_the_ends_of_an_array_and_scattered_slices_are_copied():
+    values = np.arange(4000, dtype=np.uint16).reshape(10, 400).copy()
+    for some, shared in ((values[1:9], True), (values[5:], False), (values, False), (values[1:9:2], False)):
+        memory, start = surrounding(some)
+        assert (memory.ctypes.data % 64, memory.nbytes - some.nbytes) == (0, 64)
+        assert np.shares_memory(memory, values) == shared
+        np.testing.assert_array_equal(memory[start:][: some.size], some.ravel())
