@@ -76,14 +76,14 @@ def _grid_sums(data: "TrainingData", table: _Table, splits: Int[np.ndarray, "see
     hidden = data.hidden[splits[0]]
     seeds = data.seeds[splits[:, 0]]
     _, first, block_of = np.unique(np.packbits(hidden, axis=0), axis=1, return_index=True, return_inverse=True)
-    blocks = block_of.ravel()[data.runs]
+    blocks = block_of.ravel().astype(np.int16)[data.runs]  # which NumPy sorts in linear time
     seen = ~hidden.all(axis=0)[data.runs]
 
     def summed(masks: list[np.ndarray], size: int, total: Array | None) -> Array:
-        events, of_chunk = zip(*(_in_chunks(mask & seen, blocks) for mask in masks), strict=True)
-        layout = _Blocks(of_chunk[0], 1.0 * ~hidden[:, first])
+        events, of_chunk = _in_chunks([mask & seen for mask in masks], blocks)
+        layout = _Blocks(of_chunk, 1.0 * ~hidden[:, first])
         with jax.enable_x64(True):
-            return sums_kernel()((table, layout, total), runtime.padded(np.stack(events), size))
+            return sums_kernel()((table, layout, total), runtime.padded(events, size))
 
     one_each = jax.local_device_count()
     if len(seeds) == 1:
@@ -102,17 +102,22 @@ def _grid_sums(data: "TrainingData", table: _Table, splits: Int[np.ndarray, "see
 
 
 def _in_chunks(
-    mask: Bool[np.ndarray, " event"], blocks: Int[np.ndarray, " event"]
-) -> tuple[Int[np.ndarray, "chunk slot"], Int[np.ndarray, " chunk"]]:
-    """The chosen events in chunks that each hold one block, padded with −1; and each chunk's block."""
-    events = np.flatnonzero(mask).astype(np.int32)
-    events = events[np.argsort(blocks[events].astype(np.int16), kind="stable")]
-    sizes = np.bincount(blocks[events])
+    masks: list[Bool[np.ndarray, " event"]], blocks: Int[np.ndarray, " event"]
+) -> tuple[Int[np.ndarray, "seed chunk slot"], Int[np.ndarray, " chunk"]]:
+    """The chosen events in chunks that each hold one block, padded with −1; and each chunk's block.
+
+    Every mask chooses the same number of events from a block.
+    """
+    sizes = np.bincount(blocks[masks[0]])
     slots = int(np.clip(2 ** np.floor(np.log2(np.median(sizes[sizes > 0]) / 6 + 1)), *_CHUNK_EVENTS))
     chunks = -(-sizes // slots)
     padding = chunks * slots - sizes
-    padded = np.insert(events, np.repeat(np.cumsum(sizes), padding), -1)
-    return padded.reshape(-1, slots), np.repeat(np.arange(len(sizes)), chunks)
+    places = np.arange(sizes.sum()) + np.repeat(np.cumsum(padding) - padding, sizes)
+    padded = np.full((len(masks), chunks.sum() * slots), -1, np.int32)
+    for row, mask in zip(padded, masks, strict=True):
+        events = np.flatnonzero(mask)
+        row[places] = events[np.argsort(blocks[events], kind="stable")]
+    return padded.reshape(len(masks), -1, slots), np.repeat(np.arange(len(sizes)), chunks)
 
 
 @functools.cache
@@ -130,14 +135,18 @@ def sums_kernel() -> Callable[[Any, Any], Array]:
 
 def _block_sums(table: _Table, blocks: _Blocks, events: Int[Array, "chunk slot"]) -> Float[Array, "block term term"]:
     """ZᵀZ, for Z = [x, y] − origin with a column of ones added."""
+    origins = jnp.split(table.origin[None], [table.x.shape[1]], axis=1)
 
     def add(totals: Array, chunk: tuple[Array, Array]) -> tuple[Array, None]:
         rows, block = chunk
-        values = jnp.hstack([runtime.gather(part, jnp.maximum(rows, 0)) for part in (table.x, table.y)])
-        terms = jnp.pad(values - table.origin[None], ((0, 0), (0, 1)), constant_values=1.0)
-        terms = jnp.where(rows[:, None] >= 0, terms, 0.0)
-        transposed = jax.lax.optimization_barrier(terms.T)  # a CPU's fast kernel takes no transposed operand
-        return totals.at[block].add(runtime.matmul(transposed, terms)), None
+        is_event = rows[:, None] >= 0
+        # Joined last: XLA does not vectorise arithmetic that it has fused with a pad or a join.
+        parts = [
+            jnp.where(is_event, runtime.gather(values, jnp.maximum(rows, 0)) - origin, 0.0)
+            for values, origin in zip((table.x, table.y), origins, strict=True)
+        ]
+        terms = jnp.hstack([*parts, 1.0 * is_event])
+        return totals.at[block].add(runtime.matmul(terms.T, terms)), None
 
     count = len(table.origin) + 1
     return jax.lax.scan(add, jnp.zeros((blocks.visible.shape[1], count, count)), (events, blocks.of_chunk))[0]

@@ -40,7 +40,8 @@ def compile_sharded(function: Callable[[Any, Any], Any], *, one_core: bool = Fal
     """Compile `function(shared, batch)`, with the batch's leading axis split over all local devices.
 
     `one_core` is for programs of small operations, of which each core runs its own. XLA then hands no part of a loop
-    to another thread, and takes the operands of matrix products in the layouts that they were written in.
+    to another thread, and takes the operands of matrix products in the layouts that they were written in, as a CPU's
+    product is slow on a transposed one.
     """
     devices = jax.local_devices()
     if len(devices) > 1:
