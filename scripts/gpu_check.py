@@ -40,6 +40,7 @@ MODELS = {
 _REHEARSED = ("blend", "lasso")
 _CROSSED_MM = 1e-3
 _RESIDENT_CALLS = 10
+_COLUMNS = ["work", "measured", "target on one H100", "met", "first call (s)"]
 
 
 def work(folder, name, models):
@@ -71,47 +72,49 @@ def agreement(folder, models):
 
 
 def _largest(one, other, columns):
-    return (one.filter(regex=columns) - other.filter(regex=columns)).abs().max(axis=None)
+    """Infinite if only one of the tables has a value somewhere."""
+    one, other = one.filter(regex=columns), other.filter(regex=columns)
+    return (one - other).abs().max(axis=None) if one.isna().equals(other.isna()) else np.inf
 
 
-def timings(folder, events, seeds, epochs, *, whole):
-    """Each kind of work, its figure and unit, and the target for one H100."""
+def timings(folder, events, *, whole):
+    """A row for each kind of work, with the target for one H100."""
     with h5py.File(folder / "scan.h5") as file:
         distinct = file["traces"][:]
     table = cdms.read_table(folder / "here.parquet")
     traces = distinct[np.arange(events) % len(distinct)]
-    yield "Full extraction, resident data", _resident_rate(distinct, table), "events/s", "1,000,000"
-    yield "Full extraction, from host memory", events / _seconds(cdms.extract, traces), "events/s", "200,000"
     many = table.iloc[np.arange(events) % len(table)]
-    yield (
-        "`predict` from waveform amplitudes",
-        events / _seconds(cdms.load(folder / "here_blend").predict, many),
-        "rows/s",
-        "",
-    )
+    predict = cdms.load(folder / "here_blend").predict
+    yield _rate("Full extraction, resident data", *_resident_calls(distinct, table), least=1_000_000)
+    yield _rate(f"Full extraction of {events:,} from host memory", lambda: cdms.extract(traces), events, least=200_000)
+    yield _rate("`predict` from waveform amplitudes", lambda: predict(many), events)
     if not whole:
         return
-    networks = _QUICK | {"trainer": {"epochs": epochs}, "split": {"inner_folds": 0}}
-    yield (
-        f"{seeds} DNN-2 seeds of {epochs} epochs",
-        _seconds(cdms.train, table, **networks | {"model": "dnn2", "seeds": seeds}),
-        "s",
-        "10",
-    )
-    yield (
-        "The same for 50 seeds of a user's module",
-        _seconds(cdms.train, table, **networks | {"model": Dnn2(), "seeds": 50}),
-        "s",
-        "",
-    )
-    yield "The default model, each position left out", _seconds(cdms.train, table, split="leave_one_out"), "s", ""
+    train = functools.partial(cdms.train, table)
+    network = functools.partial(train, features="reduced", trainer={"epochs": 500}, split={"inner_folds": 0})
+    yield _duration("1,000 DNN-2 seeds of 500 epochs", lambda: network(model="dnn2", seeds=1000), most=10)
+    yield _duration("50 seeds of a user's module, 500 epochs", lambda: network(model=Dnn2(), seeds=50))
+    yield _duration("The default model, each position left out", lambda: train(split="leave_one_out"))
 
 
-def _seconds(function, *arguments, **settings):
-    return first_and_best(functools.partial(function, *arguments, **settings), repeats=1)[2]
+def _rate(work, function, events, least=None):
+    _, first, best = first_and_best(function, repeats=2)
+    target = (f"≥ {least:,}", _said(events / best >= least)) if least else ("", "")
+    return work, f"{events / best:,.0f} events/s", *target, first
 
 
-def _resident_rate(traces, table):
+def _duration(work, function, most=None):
+    _, first, best = first_and_best(function, repeats=1)
+    target = (f"≤ {most}", _said(best <= most)) if most else ("", "")
+    return work, f"{best:.1f} s", *target, first
+
+
+def _said(met):
+    return "yes" if met else "NO"
+
+
+def _resident_calls(traces, table):
+    """A function that measures events which are on the device already, and their number."""
     windows = windows_for(PulseSettings(), samples=4096, sample_rate_hz=1.25e6, trigger=500)
     filters = cdms.calibration_of(table).filters(tuple("ABCDF"), windows)
     size = batch.events_per_call(*traces.shape[1:])
@@ -120,7 +123,7 @@ def _resident_rate(traces, table):
     def calls():
         return jax.block_until_ready([batch.on_device(*resident, filters, windows) for _ in range(_RESIDENT_CALLS)])
 
-    return _RESIDENT_CALLS * size / _seconds(calls)
+    return calls, _RESIDENT_CALLS * size
 
 
 def main():
@@ -134,15 +137,15 @@ def main():
     small = arguments.rehearse
     if runtime.has_only_cpus() and not small:
         return "JAX sees no GPU. Install its CUDA build with: pip install '.[cuda]'"
-    print(f"{runtime.describe_devices()}; JAX {jax.__version__}; simulated data.\n")
+    print(f"{runtime.describe_devices()}, fed by {runtime.cores()} cores; JAX {jax.__version__}; simulated data.\n")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         cdms.simulate(folder / "scan.h5", events_per_position=60 if small else 564)
         checks = list(agreement(folder, _REHEARSED if small else list(MODELS)))
         for what, difference, limit in checks:
             print(f"{'ok  ' if difference <= limit else 'FAIL'} {what}: {difference:.2g} (limit {limit:g})")
-        rows = timings(folder, 500 if small else 200_000, seeds=1000, epochs=500, whole=not small)
-        print("\n" + markdown(pd.DataFrame(rows, columns=["work", "measured", "unit", "target on one H100"])))
+        rows = timings(folder, 500 if small else 200_000, whole=not small)
+        print("\n" + markdown(pd.DataFrame(rows, columns=_COLUMNS)))
     return 0 if all(difference <= limit for _, difference, limit in checks) else 1
 
 
