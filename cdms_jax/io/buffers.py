@@ -22,12 +22,8 @@ def surrounding(values: np.ndarray) -> tuple[np.ndarray, int]:
     begin a little before it.
     """
     owner = values.base
-    if (
-        isinstance(owner, np.ndarray)
-        and owner.flags.c_contiguous
-        and values.flags.c_contiguous
-        and values.flags.aligned
-    ):
+    is_plain = values.flags.c_contiguous and values.flags.aligned
+    if is_plain and isinstance(owner, np.ndarray) and owner.flags.c_contiguous:
         before = values.ctypes.data % _ALIGNMENT
         start = values.ctypes.data - before - owner.ctypes.data
         if 0 <= start <= owner.nbytes - values.nbytes - _ALIGNMENT:

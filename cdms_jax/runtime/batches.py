@@ -143,8 +143,12 @@ def padded(tree: T, size: int) -> T:
     """Repeat the last item up to `size`, so that a short batch reuses the compiled program."""
 
     def pad(leaf: np.ndarray) -> np.ndarray:
-        short = size - len(leaf)
-        return np.concatenate([leaf, np.broadcast_to(leaf[-1:], (short, *leaf.shape[1:]))]) if short else leaf
+        if len(leaf) == size:
+            return leaf
+        longer = np.empty((size, *leaf.shape[1:]), leaf.dtype)
+        longer[: len(leaf)] = leaf
+        longer[len(leaf) :] = leaf[-1]
+        return longer
 
     return jax.tree.map(pad, tree)
 
