@@ -8,13 +8,11 @@ import types
 import typing
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import yaml
 
 from cdms_jax.errors import CdmsError, require, suggestion
-
-T = TypeVar("T")
 
 _PACKAGE = Path(__file__).parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
@@ -30,7 +28,7 @@ class Made(NamedTuple):
     code: str  # a checksum of its source, so that work done before an edit is not taken for done
 
 
-def build(kind: type[T], values: Mapping[str, Any] | T | None, prefix: str = "") -> T:
+def build[T](kind: type[T], values: Mapping[str, Any] | T | None, prefix: str = "") -> T:
     """Make the dataclass `kind`, refusing unknown names and values of the wrong type."""
     if isinstance(values, kind):
         return values

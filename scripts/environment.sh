@@ -2,15 +2,23 @@
 # PYTHON chooses the interpreter, and CDMS_VENV the environment's folder.
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=${CDMS_VENV:-$root/.venv}
+release=$(<"$root/.python-version")
+
+is_new_enough() {
+    "$1" -c "import sys; sys.exit(sys.version_info < (${release/./, }))"
+}
 
 install() {
-    local extras=$1 python=${PYTHON:-python3}
+    local extras=$1 python=${PYTHON:-python$release}
     if [ ! -x "$venv/bin/pip" ]; then
-        if ! "$python" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))'; then
-            echo "cdms_jax needs Python 3.11, 3.12 or 3.13. Name one with PYTHON=/path/to/python." >&2
+        if ! is_new_enough "$python"; then
+            echo "cdms_jax needs Python $release. Name one with PYTHON=/path/to/python." >&2
             exit 1
         fi
         "$python" -m venv "$venv"
+    elif ! is_new_enough "$venv/bin/python"; then
+        echo "$venv has a Python older than $release. Delete that folder, and run this again." >&2
+        exit 1
     fi
     local stamp="$venv/installed$extras"
     if ! cmp -s "$root/pyproject.toml" "$stamp"; then

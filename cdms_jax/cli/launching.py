@@ -61,7 +61,7 @@ def multirun(task: Task, given: Sequence[str], folder: Path) -> list[Result]:
         engine: Any = GlobalHydra.instance().hydra
         try:
             engine.multirun(overrides.JOB, job, [*_HYDRA_SETTINGS, *words])
-        except (HydraException, OmegaConfBaseException, YAMLError):
+        except HydraException, OmegaConfBaseException, YAMLError:
             raise
         except Exception as error:  # the launcher's own, as when the scheduler kills a job
             results = _collected(Path(inbox))

@@ -59,11 +59,11 @@ class PositionErrors:
         """The mean square over all events."""
         return float(np.average(self.mean_square, weights=self.events))
 
-    def scaled_to(self, rmse: float) -> "PositionErrors":
+    def scaled_to(self, rmse: float) -> PositionErrors:
         factor = rmse**2 / max(self.pooled, _SMALLEST_SQUARE)
         return replace(self, mean_square=factor * self.mean_square, bias_square=factor * self.bias_square)
 
-    def pairs_with(self, other: "PositionErrors") -> bool:
+    def pairs_with(self, other: PositionErrors) -> bool:
         same_shape = self.positions.shape == other.positions.shape
         return same_shape and np.allclose(self.positions, other.positions, rtol=0, atol=TOLERANCE_MM)
 

@@ -21,7 +21,7 @@ class Pulls(NamedTuple):
     positions: Float[np.ndarray, "position target"]
 
     @classmethod
-    def of(cls, predictions: pd.DataFrame, targets: tuple[str, ...], held_out_mm: list[list[float]]) -> "Pulls":
+    def of(cls, predictions: pd.DataFrame, targets: tuple[str, ...], held_out_mm: list[list[float]]) -> Pulls:
         from scipy.spatial import KDTree
 
         rows = predictions[(predictions["split"] == "held_out") & predictions[f"{targets[0]}_pred"].notna()]

@@ -38,7 +38,7 @@ class Scorer:
         self._model = model.for_prediction()
         self._resident = runtime.to_device((params, x, y))
 
-    def on(self, x: np.ndarray, y: np.ndarray) -> "Scorer":
+    def on(self, x: np.ndarray, y: np.ndarray) -> Scorer:
         """The same fits, for another table."""
         return Scorer(self._model, self._resident[0], x, y)
 

@@ -65,7 +65,7 @@ class TrainSettings:
         object.__setattr__(self, "split", build(Split, preset("split", self.split), "split."))
 
     @classmethod
-    def from_mapping(cls, values: Mapping[str, Any], *, trainer_if_any: bool = False) -> "TrainSettings":
+    def from_mapping(cls, values: Mapping[str, Any], *, trainer_if_any: bool = False) -> TrainSettings:
         """With `trainer_if_any`, a model that is no network ignores the trainer's settings."""
         chosen = {"model": values.get("model"), **preset("trainer", values.get("trainer"))}
         made = {name: value for name, value in chosen.items() if isinstance(value, Made)}

@@ -102,7 +102,7 @@ def _scarce_events(reader: _Reader, sample: Sample, most: int) -> Iterator[_Even
         randoms_wanted -= chosen.sum()
         if pulses_wanted > 0:
             helpful = _timed(events, sample.windows).clean[:, lacking].any(axis=1)
-            pulses_wanted -= helpful.sum()
+            pulses_wanted -= int(helpful.sum())
             chosen |= helpful
         if chosen.any():
             yield runtime.take(events, chosen)

@@ -32,7 +32,7 @@ class ClockPolicy(NamedTuple):
     sigma_mm: tuple[float, ...] = ()  # for each target, what slips like those of its training would cost
 
     @classmethod
-    def from_stored(cls, stored: Mapping[str, Any] | None) -> "ClockPolicy":
+    def from_stored(cls, stored: Mapping[str, Any] | None) -> ClockPolicy:
         if not stored:
             return cls()
         clocks = stored["clocks"]
@@ -50,7 +50,7 @@ class SlipSample(NamedTuple):
     alignment: Alignment
 
     @classmethod
-    def of(cls, alignment: Alignment, dataset: Dataset) -> "SlipSample":
+    def of(cls, alignment: Alignment, dataset: Dataset) -> SlipSample:
         events = np.arange(0, len(dataset.x), 1 + len(dataset.x) // _SAMPLE_EVENTS)
         return cls(events, alignment.take(np.flatnonzero(dataset.usable)[events]))
 

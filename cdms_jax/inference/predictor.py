@@ -44,7 +44,7 @@ class Predictor:
     def _arrays(self) -> tuple[Params, np.ndarray, Region | None]:
         return self.params, self.sigma_scale, self.likeness.region
 
-    def aligning(self, align_clocks: bool | None) -> "Predictor":
+    def aligning(self, align_clocks: bool | None) -> Predictor:
         """One that aligns clocks, or does not. With None it does as its training did."""
         require(isinstance(align_clocks, bool | None), f"align_clocks must be true or false, not {align_clocks!r}.")
         return self if align_clocks is None else replace(self, slips=self.slips._replace(align=align_clocks))

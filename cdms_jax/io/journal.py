@@ -8,15 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from cdms_jax.errors import CdmsError
 from cdms_jax.io.output import staged
 from cdms_jax.version import __version__
-
-T = TypeVar("T")
 
 _SECONDS_BETWEEN_SAVES = 5.0
 
@@ -41,7 +39,7 @@ class Journal:
             with suppress(CdmsError):  # the job can finish without this
                 self.put(name, value)
 
-    def get(self, name: str, default: T) -> T:
+    def get[T](self, name: str, default: T) -> T:
         """The entry in the form of `default`, or `default` itself where it is absent or damaged."""
         try:
             with np.load(self.folder / f"{name}.npz") as saved:
@@ -60,7 +58,7 @@ class Notebook(Journal):
     def put(self, name: str, value: Any) -> None:
         self._entries[name] = value
 
-    def get(self, name: str, default: T) -> T:
+    def get[T](self, name: str, default: T) -> T:
         return self._entries.get(name, default)
 
 

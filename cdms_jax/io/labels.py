@@ -6,7 +6,6 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,7 +16,7 @@ from cdms_jax.features import TARGETS
 from cdms_jax.io.paths import PathLike, as_path
 from cdms_jax.io.tables.read import TableSettings, read_whole, tidy_frame
 
-LabelsInput: TypeAlias = PathLike | pd.DataFrame
+type LabelsInput = PathLike | pd.DataFrame
 
 EVENT_KEYS = ("event_number", "event")
 _ALIASES = {"position": "y", "filename": "file", "seriesnumber": "series", "eventnumber": "event_number"}

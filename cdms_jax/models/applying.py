@@ -1,7 +1,7 @@
 """One estimate from all of a model's seeds."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +10,10 @@ from jaxtyping import Array, Float
 from cdms_jax import runtime
 from cdms_jax.models.base import Estimate, Model, Params
 
-T = TypeVar("T")
-
 _SEEDS_TOGETHER = 64
 
 
-def compiled(model: Model, function: Callable[[Any, Any], T], *, sharded: bool = True) -> Callable[[Any, Any], T]:
+def compiled[T](model: Model, function: Callable[[Any, Any], T], *, sharded: bool = True) -> Callable[[Any, Any], T]:
     """A function that calls `model.predict`. For a model outside JAX it runs step by step, and its maps are loops.
 
     A callback from a compiled program would do the same, but deadlocks once every thread of XLA's is in one.

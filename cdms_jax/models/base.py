@@ -31,7 +31,7 @@ class Estimate(NamedTuple):
     misfit: Float[Array, " event"] | None = None  # the event's χ² against the model, over its degrees of freedom
     noise_spread: Float[Array, "event target"] | None = None  # the part of `spread` that is known, and needs no factor
 
-    def scaled(self, factor: Any) -> "Estimate":
+    def scaled(self, factor: Any) -> Estimate:
         """With σ for its spread, in NumPy or in JAX."""
         spread: Any = self.spread
         if self.noise_spread is None:
@@ -59,7 +59,7 @@ class Model(abc.ABC):
         """Rows that need other parameters than these, as for a dead channel, with theirs. All have a seed axis."""
         return iter(())
 
-    def for_prediction(self) -> "Model":
+    def for_prediction(self) -> Model:
         """This model without the settings that only fitting uses, so that a sweep over them compiles once."""
         return self
 

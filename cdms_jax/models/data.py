@@ -47,8 +47,8 @@ class TrainingData:
     def validation_mask(self, seed: int) -> Bool[np.ndarray, " event"]:
         """The same share of every position, chosen by the seed and that position's number of events alone."""
         if seed not in self._masks:
-            sizes = np.bincount(self.runs)
-            choices = {size: self._chosen(seed, size) for size in set(sizes.tolist())}
+            sizes = np.bincount(self.runs).tolist()
+            choices = {size: self._chosen(seed, size) for size in set(sizes)}
             starts = np.cumsum(sizes) - sizes
             places = np.concatenate([start + choices[size] for start, size in zip(starts, sizes, strict=True)])
             mask = np.zeros(len(self.runs), bool)

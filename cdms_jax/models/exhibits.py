@@ -1,7 +1,7 @@
 """What a model can tell the report about itself. These are plain values, and the report draws them."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Real
@@ -36,4 +36,4 @@ class Curves(NamedTuple):
     logarithmic: bool = False
 
 
-Exhibit: TypeAlias = str | Listing | Bars | Curves
+type Exhibit = str | Listing | Bars | Curves

@@ -92,7 +92,7 @@ class Basis:
         return {name: getattr(self, name) for name in ("channels", "samples", "mismatch", "noise_is_rough")} | packed
 
     @classmethod
-    def from_record(cls, entry: Mapping[str, Any]) -> "Basis":
+    def from_record(cls, entry: Mapping[str, Any]) -> Basis:
         def array(name: str) -> np.ndarray:
             return record.unpacked(entry[name])
 

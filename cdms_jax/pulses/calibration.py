@@ -55,7 +55,7 @@ class Calibration:
         return vars(self) | arrays | {"basis": self.basis and self.basis.to_record()}
 
     @classmethod
-    def from_record(cls, entry: Mapping[str, Any]) -> "Calibration":
+    def from_record(cls, entry: Mapping[str, Any]) -> Calibration:
         """Format version 1 has no polarity and no basis."""
         channels = tuple(entry["channels"])
         stored = {name: record.unpacked(entry[name]) for name in _ARRAYS if name in entry}

@@ -26,13 +26,13 @@ class CrossSpectrum:
     widths: Int[np.ndarray, " band"]  # frequencies in each band
 
     @classmethod
-    def independent(cls, power: Float[np.ndarray, "channel frequency"]) -> "CrossSpectrum":
+    def independent(cls, power: Float[np.ndarray, "channel frequency"]) -> CrossSpectrum:
         return cls(power, np.eye(len(power), dtype=complex)[None], np.array(power.shape[1:]))
 
     @classmethod
     def of(
         cls, spectra: Complex[np.ndarray, "event channel frequency"], floor: Float[np.ndarray, " channel"]
-    ) -> "CrossSpectrum":
+    ) -> CrossSpectrum:
         events, channels, bins = spectra.shape
         power = smoothed_power(spectra, floor)
         narrowest = math.ceil(_VALUES_A_CHANNEL * channels / events)

@@ -47,14 +47,13 @@ def design(
         band = (samples + 1) // 2
     taps = samples * np.fft.irfft(kernel, samples)
     # NaN in a filter would reach the gradients of all channels. A signal-to-noise of zero marks it instead.
-    parts = Filter(
-        low=np.nan_to_num(kernel[:, :band].conj()).astype(np.complex64),
-        taps=np.nan_to_num(np.tile(taps, 2)).astype(np.float32),
-        weight=np.nan_to_num(copies * inverse_power).astype(np.float32),
-        signal_to_noise=np.nan_to_num(np.sqrt(norm)).astype(np.float32),
-        area=np.nan_to_num(template.sum(axis=1), nan=1).astype(np.float32),
+    return Filter(
+        low=jax.device_put(np.nan_to_num(kernel[:, :band].conj()).astype(np.complex64)),
+        taps=jax.device_put(np.nan_to_num(np.tile(taps, 2)).astype(np.float32)),
+        weight=jax.device_put(np.nan_to_num(copies * inverse_power).astype(np.float32)),
+        signal_to_noise=jax.device_put(np.nan_to_num(np.sqrt(norm)).astype(np.float32)),
+        area=jax.device_put(np.nan_to_num(template.sum(axis=1), nan=1).astype(np.float32)),
     )
-    return jax.device_put(parts)
 
 
 def fit(

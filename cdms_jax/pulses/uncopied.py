@@ -19,7 +19,7 @@ class Uncopied:
     shape: tuple[int, ...] = field(metadata={"static": True})
 
     @classmethod
-    def of(cls, traces: np.ndarray) -> "Uncopied":
+    def of(cls, traces: np.ndarray) -> Uncopied:
         memory, start = surrounding(traces)
         return cls(memory, np.int32(start), traces.shape)
 

@@ -19,7 +19,7 @@ _MARGIN = 0.06
 
 def add_event(page: Page, event: Preview) -> None:
     shown = np.flatnonzero(event.live).tolist()
-    has_pulse = np.isfinite(event.crossings).any()
+    has_pulse = bool(np.isfinite(event.crossings).any())
     dead = [name for name, live in zip(event.channels, event.live, strict=True) if not live]
     caption = (
         f"Event {event.event}: {event.flags.replace('|', ', ') or 'clean'}. "

@@ -1,14 +1,13 @@
 """Linear algebra for kernels, in the forms that are exact, safe and quick on every device."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from cdms_jax.runtime.devices import has_only_cpus, on_cpu
 
-R = TypeVar("R")
 _FOLDS = 8
 
 
@@ -63,6 +62,6 @@ def gather(values: jax.Array, rows: jax.Array) -> jax.Array:
     return values.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def map_items(function: Callable[[Any], R], items: Any) -> R:
+def map_items[R](function: Callable[[Any], R], items: Any) -> R:
     """All at once on an accelerator. On a CPU one after another, which keeps each one's work in the cache."""
     return jax.lax.map(function, items) if on_cpu() else jax.vmap(function)(items)

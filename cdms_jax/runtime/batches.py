@@ -6,16 +6,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 
 from cdms_jax.errors import require
 from cdms_jax.runtime.devices import cores, describe_devices, in_float64, on_cpu, to_device
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _SIZE_STEP = 8
 _FEWEST_ITEMS = 8
@@ -55,7 +52,7 @@ class Batches:
         self.size = size
         self._step = fewest * jax.local_device_count()  # every size is a multiple of this
 
-    def map(self, run: Callable[[slice, int], T], count: int) -> Iterator[T]:
+    def map[T](self, run: Callable[[slice, int], T], count: int) -> Iterator[T]:
         """Call `run(items, size)` on consecutive slices of `count` items, each no longer than that size.
 
         `run` must bring its results to the host, since a device reports a failure only then.
@@ -79,7 +76,7 @@ class Batches:
         self.size = min(self.size, half)
 
 
-def in_threads(
+def in_threads[T, R](
     function: Callable[[T], R], items: Iterable[T], on_exit: Callable[[], None] | None = None
 ) -> Iterator[R]:
     """`map`, in order, with a bounded number of calls in flight.
@@ -117,7 +114,9 @@ def _thread_pools() -> Any:
     return threadpoolctl.ThreadpoolController()
 
 
-def over_groups(run: Callable[[np.ndarray], T], count: int, size: int, on_exit: Callable[[], None] | None = None) -> T:
+def over_groups[T](
+    run: Callable[[np.ndarray], T], count: int, size: int, on_exit: Callable[[], None] | None = None
+) -> T:
     """Call `run` on the numbers 0 to count − 1, at most `size` at a time, and join the results' leading axes."""
     batches = Batches(size)
 
@@ -132,14 +131,14 @@ def over_groups(run: Callable[[np.ndarray], T], count: int, size: int, on_exit: 
     return concatenated(itertools.chain.from_iterable(in_threads(run_group, range(0, count, size), on_exit)))
 
 
-def over_rows(kernel: Callable[[Any, Any], T], shared: Any, rows: np.ndarray) -> T:
+def over_rows[T](kernel: Callable[[Any, Any], T], shared: Any, rows: np.ndarray) -> T:
     """A float64 kernel's results for any number of rows, which it gets in batches of a few sizes."""
     size = padded_size(len(rows), batch_size(_BYTES_A_ROW, cpu=_ROWS_ON_A_CORE, most=_MOST_ROWS))
     resident = to_device(shared)
     return over_groups(lambda some: in_float64(kernel, resident, rows[some]), len(rows), size)
 
 
-def padded(tree: T, size: int) -> T:
+def padded[T](tree: T, size: int) -> T:
     """Repeat the last item up to `size`, so that a short batch reuses the compiled program."""
 
     def pad(leaf: np.ndarray) -> np.ndarray:
@@ -153,10 +152,10 @@ def padded(tree: T, size: int) -> T:
     return jax.tree.map(pad, tree)
 
 
-def concatenated(trees: Iterable[T]) -> T:
+def concatenated[T](trees: Iterable[T]) -> T:
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees)
 
 
-def take(tree: T, index: Any) -> T:
+def take[T](tree: T, index: Any) -> T:
     """Index the leading axis of every leaf."""
     return jax.tree.map(lambda leaf: leaf[index], tree)

@@ -2,13 +2,12 @@
 
 import os
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-T = TypeVar("T")
 ACCELERATOR_PATH = "CDMS_ACCELERATOR_PATH"
 _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
@@ -61,13 +60,13 @@ def in_float64(kernel: Callable[..., Any], *arguments: Any) -> Any:
         return jax.tree.map(np.asarray, kernel(*arguments))
 
 
-def to_devices_split(tree: T) -> T:
+def to_devices_split[T](tree: T) -> T:
     """Put a batch that several programs read on the devices once, as `compile_sharded` splits it."""
     split = NamedSharding(Mesh(np.array(jax.local_devices()), ("batch",)), PartitionSpec("batch"))
     return jax.device_put(tree, split if jax.local_device_count() > 1 else None)
 
 
-def to_device(tree: T) -> T:
+def to_device[T](tree: T) -> T:
     """Put arrays that many calls share on the devices once, keeping their precision."""
     everywhere = NamedSharding(Mesh(np.array(jax.local_devices()), ("batch",)), PartitionSpec())
     with jax.enable_x64(True):

@@ -45,7 +45,7 @@ class ClockLog:
     samples: tuple[RunSample, ...]
 
     @classmethod
-    def of(cls, alignment: Alignment) -> "ClockLog":
+    def of(cls, alignment: Alignment) -> ClockLog:
         """It also has the slips that an earlier alignment of the table took out."""
         table, record, clocks, runs, _ = alignment
         shifts = alignment.total_shifts()
@@ -64,7 +64,7 @@ class ClockLog:
         )
 
     @classmethod
-    def from_stored(cls, stored: Mapping[str, Any]) -> "ClockLog":
+    def from_stored(cls, stored: Mapping[str, Any]) -> ClockLog:
         slips = tuple(Slip(**slip) for slip in stored["slips"])
         samples = tuple(RunSample(**sample) for sample in stored["samples"])
         return cls(**{**stored, "others": tuple(stored["others"]), "slips": slips, "samples": samples})

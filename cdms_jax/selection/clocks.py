@@ -94,7 +94,7 @@ class Alignment(NamedTuple):
         shifts = shifts_of(starts, [run.rows for run in runs if run.by])
         return cls(table, Record.of(table), clocks, runs, shifts)
 
-    def take(self, rows: np.ndarray) -> "Alignment":
+    def take(self, rows: np.ndarray) -> Alignment:
         """A copy of these rows, without their runs."""
         return self._replace(source=self.source.take(rows).copy(), runs=[], shifts=self.shifts[rows])
 

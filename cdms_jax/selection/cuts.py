@@ -26,7 +26,7 @@ class Quantities(NamedTuple):
     energy: Float[np.ndarray, "row 1"] | None = None  # the summed amplitude
 
     @classmethod
-    def of(cls, table: pd.DataFrame, channels: tuple[str, ...], reference: str) -> "Quantities":
+    def of(cls, table: pd.DataFrame, channels: tuple[str, ...], reference: str) -> Quantities:
         names = feature_names("reduced", channels, reference)
         has_times = len(derived.available(table, names, reference)) == len(names)
         timing = derived.matrix(table, names, reference) if has_times else None

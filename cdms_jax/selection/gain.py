@@ -21,7 +21,7 @@ class GainCurve(NamedTuple):
     error: Float[np.ndarray, "channel point"]
 
     @classmethod
-    def from_stored(cls, stored: list[Any]) -> "GainCurve":
+    def from_stored(cls, stored: list[Any]) -> GainCurve:
         return cls(*(np.array(part, float) for part in stored))
 
     def to_stored(self) -> list[Any]:

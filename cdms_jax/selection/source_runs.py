@@ -23,7 +23,7 @@ class SourceRuns(NamedTuple):
     settings: SelectSettings
 
     @classmethod
-    def of(cls, table: pd.DataFrame, settings: SelectSettings) -> "SourceRuns":
+    def of(cls, table: pd.DataFrame, settings: SelectSettings) -> SourceRuns:
         intake = take_in(table)
         require(intake.channels, "has no pulse columns such as PCr20.")
         clean = intake.marks.clean

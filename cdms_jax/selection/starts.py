@@ -33,10 +33,10 @@ class Starts(NamedTuple):
     start: Float[np.ndarray, "event channel"]  # from any time that the event's channels share
     shape: Float[np.ndarray, "event channel level"]  # other crossings less the start, which no slip changes
 
-    def take(self, events: np.ndarray | slice) -> "Starts":
+    def take(self, events: np.ndarray | slice) -> Starts:
         return Starts(self.start[events], self.shape[events])
 
-    def of_channels(self, channels: Bool[np.ndarray, " channel"]) -> "Starts":
+    def of_channels(self, channels: Bool[np.ndarray, " channel"]) -> Starts:
         return self if channels.all() else Starts(self.start[:, channels], self.shape[:, channels])
 
     def measured(self) -> tuple[Bool[np.ndarray, " channel"], Bool[np.ndarray, " event"]]:
@@ -69,7 +69,7 @@ class Series(NamedTuple):
     values: Float[np.ndarray, "event other"]
     whitening: Float[np.ndarray, "other other"]
 
-    def take(self, events: np.ndarray) -> "Series":
+    def take(self, events: np.ndarray) -> Series:
         return Series(self.values[events], self.whitening)
 
 

@@ -58,7 +58,7 @@ class StoredSelection:
             "bounds": {name: np.array(bounds).tolist() for name, bounds in self.bounds.items()},
         }
 
-    def for_any_event(self) -> "StoredSelection":
+    def for_any_event(self) -> StoredSelection:
         """Without what holds only for the source's events: their energies, their places, and their clock."""
         energy = self.bounds.get("energy")
         line_amplitude = float(energy.low[0]) if energy else self.line_amplitude

@@ -18,7 +18,7 @@ class Marks:
     reasons: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, table: pd.DataFrame, column: str = "flags") -> "Marks":
+    def of(cls, table: pd.DataFrame, column: str = "flags") -> Marks:
         """The marks in a column. One that other programs read back as NaN or 0 is empty."""
         bits = np.zeros(len(table), np.uint64)
         if column not in table:
@@ -42,7 +42,7 @@ class Marks:
         """For a reason that may only follow from an earlier one."""
         self.add(rows & self.clean, flag, detail)
 
-    def take(self, rows: np.ndarray | slice) -> "Marks":
+    def take(self, rows: np.ndarray | slice) -> Marks:
         return Marks(self.given[rows].copy(), self.texts, self.bits[rows].copy(), list(self.reasons))
 
     def text(self) -> np.ndarray:

@@ -49,7 +49,7 @@ class Record:
         return _digest(self.calibration) or self.lost_calibration
 
     @classmethod
-    def of(cls, table: pd.DataFrame) -> "Record":
+    def of(cls, table: pd.DataFrame) -> Record:
         """The record of a table, whatever pandas has done to it."""
         attached = cls.from_text(table.attrs.get(KEY))
         stamps = _stamps_in(table)
@@ -59,11 +59,11 @@ class Record:
         return joined([_from_stamp(stamp) for stamp in stamps])
 
     @classmethod
-    def from_text(cls, text: str | bytes | None) -> "Record":
+    def from_text(cls, text: str | bytes | None) -> Record:
         return _from_text(text) if text else cls()
 
     @classmethod
-    def from_stored(cls, contents: Mapping[str, Any], version: object) -> "Record":
+    def from_stored(cls, contents: Mapping[str, Any], version: object) -> Record:
         require(
             version in range(1, FORMAT_VERSION + 1),
             f"its record has format version {version}, which this release cannot read.",

@@ -24,7 +24,7 @@ class Setup:
     guessed_names: bool = False  # neither the files nor the user gave the channels' names
 
     @classmethod
-    def from_stored(cls, values: Mapping[str, Any]) -> "Setup":
+    def from_stored(cls, values: Mapping[str, Any]) -> Setup:
         setup = build(cls, values, "extraction.")
         require(setup.detector.channels, "its record is damaged: it names no channels.")
         return setup
@@ -33,12 +33,12 @@ class Setup:
         """The values that are not the defaults. So a change of default needs a new format version."""
         return _changes(plain(self), plain(Setup()))
 
-    def gives_the_times_of(self, other: "Setup") -> bool:
+    def gives_the_times_of(self, other: Setup) -> bool:
         """Whether both would give the same pulse the same crossings."""
         ours, theirs = self.pulses, other.pulses
         return ours.lowpass_hz == theirs.lowpass_hz and ours.lowpass_order == theirs.lowpass_order
 
-    def is_wired_like(self, other: "Setup") -> bool:
+    def is_wired_like(self, other: Setup) -> bool:
         return self.detector.channels == other.detector.channels and self.detector.inputs == other.detector.inputs
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,7 @@ from cdms_jax.io.paths import PathLike, as_path
 from cdms_jax.workflows.run import MARKER, Run, read_summary
 from cdms_jax.workflows.sweep import runs_under, write_page
 
-RunInput: TypeAlias = Run | PathLike
+type RunInput = Run | PathLike
 
 
 def compare(

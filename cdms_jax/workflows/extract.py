@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,7 @@ from cdms_jax.table.files import record_of_file, write_table
 from cdms_jax.table.record import Record
 
 TraceInput = Any  # an array (events, channels, samples), a path, or several paths
-Earlier: TypeAlias = pd.DataFrame | PathLike  # a table, a table's file, or a run folder
+type Earlier = pd.DataFrame | PathLike  # a table, a table's file, or a run folder
 
 
 def extract(

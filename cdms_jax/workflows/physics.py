@@ -37,7 +37,7 @@ class Analysis:
     name: str
 
     @classmethod
-    def of(cls, predictor: Predictor, trials: Trials, radius_mm: float, name: str) -> "Analysis":
+    def of(cls, predictor: Predictor, trials: Trials, radius_mm: float, name: str) -> Analysis:
         fiducial.require_radius(radius_mm)
         plane = fiducial.plane_of(predictor.targets, trials)
         try:

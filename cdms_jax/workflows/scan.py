@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -16,7 +16,7 @@ from cdms_jax.io.tables.read import TableSettings, tidy_frame
 from cdms_jax.table.files import published_scan, read_files
 from cdms_jax.table.labelling import labelled
 
-TableInput: TypeAlias = pd.DataFrame | PathLike | Iterable[PathLike] | None
+type TableInput = pd.DataFrame | PathLike | Iterable[PathLike] | None
 
 
 class Origin(NamedTuple):

@@ -124,7 +124,7 @@ def test_a_programming_error_in_a_job_keeps_its_traceback(project):
     result = samples.run_command(*TRAIN, "-m", "model._target_=own_ridge.Shrunk", "model.divisor=0,1", "-o", "sweep")
     assert result.returncode == 1
     assert "return self.alpha / self.divisor" in result.stderr
-    assert "ZeroDivisionError: float division by zero (in the job model.divisor=0)" in result.stderr.splitlines()[-1]
+    assert "ZeroDivisionError: division by zero (in the job model.divisor=0)" in result.stderr.splitlines()[-1]
     assert len(settings_in("sweep")) == 1
 
 

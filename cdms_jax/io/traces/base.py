@@ -87,7 +87,7 @@ class Traces:
         batches = (load() for load in self.loaders(INDEX_BATCH))
         return ((len(batch.traces), batch.columns) for batch in batches)
 
-    def read_in_order(self) -> "Traces":
+    def read_in_order(self) -> Traces:
         """For a compressed stream, which starts again from its beginning whenever it must go back."""
 
         def loaders(size: int) -> Iterator[Loader]:
@@ -95,7 +95,7 @@ class Traces:
 
         return replace(self, loaders=loaders, seekable=False)
 
-    def read_in_slabs(self) -> "Traces":
+    def read_in_slabs(self) -> Traces:
         """For a file in which a small read costs as much as a large one."""
         event_bytes = self.channels * self.samples * self.dtype.itemsize
 

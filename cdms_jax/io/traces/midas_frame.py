@@ -23,7 +23,7 @@ _PIECE_BYTES = 2**18  # lz4 allocates so much for every block, however small
 _Digitisers = Mapping[int, RevC | RevD]  # by the mark on a bank's first word
 
 
-def read_triggers(path: Path, detector_id: int | None, notes: dict[str, str]) -> Generator[Trigger, None, None]:
+def read_triggers(path: Path, detector_id: int | None, notes: dict[str, str]) -> Generator[Trigger]:
     """Every whole trigger. If the file breaks off, `notes` says what is missing."""
     digitisers: _Digitisers = {0xC: RevC(), 0x9: RevD(detector_id)}
     with OpenFile(LocalFileSystem(), str(path.absolute()), compression="infer") as file:

@@ -25,7 +25,7 @@ class Map(NamedTuple):
     curve: Float[Array, "node axis"]
     slope: Float[Array, "target node axis"]
 
-    def along(self, axes: Float[Array, "axis new"]) -> "Map":
+    def along(self, axes: Float[Array, "axis new"]) -> Map:
         return self._replace(curve=matmul(self.curve, axes), slope=einsum("tna,ab->tnb", self.slope, axes))
 
 

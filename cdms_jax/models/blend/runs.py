@@ -37,7 +37,7 @@ class Seen(NamedTuple):
     def present(self) -> Float[Array, " slot"]:
         return (self.events > 0).astype(float)
 
-    def mapped(self, basis: Float[Array, "feature new"]) -> "Seen":
+    def mapped(self, basis: Float[Array, "feature new"]) -> Seen:
         """With `features @ basis` in place of the features."""
         whole = jax.scipy.linalg.block_diag(basis, jnp.eye(len(self.within) - len(basis)))
         return Seen(self.events, matmul(self.mean, whole), matmul(whole.T, matmul(self.within, whole)))

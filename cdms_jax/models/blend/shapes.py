@@ -4,15 +4,11 @@ Each channel gives the logarithm of its height, then its other amplitudes over t
 energy, then only adds to the first, and the scan can show how far each kind of feature is to be trusted.
 """
 
-from typing import TypeVar
-
 import numpy as np
 from jaxtyping import Array, Float
 
-Values = TypeVar("Values", np.ndarray, Array)
 
-
-def shapes_of(amplitudes: Values, height_noise: Values) -> Values:
+def shapes_of[Values: (np.ndarray, Array)](amplitudes: Values, height_noise: Values) -> Values:
     """For amplitudes (event, channel, template), in NumPy or in JAX."""
     library = amplitudes.__array_namespace__()
     # Adding the noise keeps a faint height positive, and cancels the bias that noise gives its logarithm.

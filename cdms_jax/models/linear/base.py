@@ -4,7 +4,7 @@ import abc
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +17,6 @@ from cdms_jax.models.base import Estimate, Fit, Model, Params
 from cdms_jax.models.data import TrainingData
 from cdms_jax.models.exhibits import Bars, Exhibit
 from cdms_jax.models.moments import Moments
-
-T = TypeVar("T")
 
 _SPLITS_ON_A_CORE = 5
 
@@ -91,7 +89,7 @@ class Linear(Affine):
         return Fit(linear_params(data.moments, self.path(data.moments, [self.strength]).weights[:, 0]))
 
 
-def compile_for_splits(solve: Callable[[Any, Moments], T]) -> Callable[[Any, Any], T]:
+def compile_for_splits[T](solve: Callable[[Any, Moments], T]) -> Callable[[Any, Any], T]:
     """The kernel that `over_splits` calls."""
 
     def some_splits(resident: tuple[Any, Moments], splits: Array) -> T:
@@ -101,7 +99,7 @@ def compile_for_splits(solve: Callable[[Any, Moments], T]) -> Callable[[Any, Any
     return runtime.compile_sharded(some_splits)
 
 
-def over_splits(kernel: Callable[[Any, Any], T], shared: Any, moments: Moments) -> T:
+def over_splits[T](kernel: Callable[[Any, Any], T], shared: Any, moments: Moments) -> T:
     resident = runtime.to_device((shared, moments))
     count = len(moments.count)
     size = runtime.batch_size(16 * moments.gram.nbytes // count, cpu=_SPLITS_ON_A_CORE, most=count)

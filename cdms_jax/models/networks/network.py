@@ -70,7 +70,7 @@ class Network(Model):
             return Estimate(position), statistics
         return Estimate(position, jnp.asarray(SpreadHead(position.shape[1]).apply({"params": head}, x))), statistics
 
-    def for_prediction(self) -> "Network":
+    def for_prediction(self) -> Network:
         return replace(self, dropout=0.0, l1=0.0, l2=0.0, trainer=Trainer())
 
     def fit(self, data: TrainingData) -> Fit:

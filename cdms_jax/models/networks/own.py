@@ -57,6 +57,6 @@ class OwnNetwork(Network):
     def _takes(self, *arguments: Any, **keywords: Any) -> bool:
         try:
             inspect.signature(self.own).bind(*arguments, **keywords)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             return False
         return True
