@@ -72,7 +72,7 @@ def fitting_kernel(windows: Windows) -> Kernel:
     def fit(filters: Filters, event: tuple[Any, Timing, Any]) -> Measurement:
         return fit_event(*event, filters, windows)._replace(peak=None, times=None, height=None)  # those are unchanged
 
-    return _over_events(fit)
+    return _over_events(fit, has_fft=True)
 
 
 @functools.cache
@@ -81,7 +81,7 @@ def _batches(size: int, fewest: int) -> runtime.Batches:
     return runtime.Batches(size, fewest)
 
 
-def _over_events(function: Kernel) -> Kernel:
+def _over_events(function: Kernel, *, has_fft: bool = False) -> Kernel:
     """Compile `function(shared, event)` for a batch of events."""
 
     def mapped(shared: Any, events: Any) -> Any:
@@ -97,7 +97,7 @@ def _over_events(function: Kernel) -> Kernel:
         _, results = jax.lax.scan(next_chunk, jnp.arange(size), length=_CHUNKS_A_CALL)
         return jax.tree.map(lambda leaf: leaf.reshape(_CHUNKS_A_CALL * size, *leaf.shape[2:]), results)
 
-    return runtime.compile_sharded(mapped, one_core=True)
+    return runtime.compile_sharded(mapped, one_core=True, has_fft=has_fft)
 
 
 def _for_device(traces: np.ndarray, windows: Windows) -> np.ndarray:

@@ -6,6 +6,7 @@ for the right block, then through that block alone.
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -34,8 +35,7 @@ def find_pulse(trace: Float[Array, " sample"], windows: Windows) -> Pulse:
     size = windows.block
     start, stop = windows.peak
     blocks = in_blocks(trace, size)
-    low = blocks.min(axis=1)
-    high = blocks.max(axis=1)
+    low, high = _extremes(blocks)
     first = start // size
     last = (stop - 1) // size
 
@@ -85,6 +85,16 @@ def crossing_times(pulse: Pulse, windows: Windows) -> Float[Array, " level"]:
     times = jnp.where(found, walked, jnp.nan)
     rising = len(RISING_PERCENT)
     return jnp.concatenate([times[:rising], jnp.zeros(1, times.dtype), times[rising:]])
+
+
+def _extremes(blocks: Float[Array, "block size"]) -> tuple[Float[Array, " block"], Float[Array, " block"]]:
+    """Each block's minimum and maximum, in one pass."""
+
+    def widened(one: tuple[Array, Array], other: tuple[Array, Array]) -> tuple[Array, Array]:
+        return jnp.minimum(one[0], other[0]), jnp.maximum(one[1], other[1])
+
+    infinity = np.array(np.inf, blocks.dtype)
+    return jax.lax.reduce((blocks, blocks), (infinity, -infinity), widened, dimensions=(1,))
 
 
 def _first(mask: Array) -> Array:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from cdms_jax.runtime.devices import has_only_cpus, on_cpu
 
 _FOLDS = 8
+_MOST_SUMMED = 32  # XLA fuses a sum of so many values with their products. It would store those of a longer one
 
 
 def matmul(left: Any, right: Any) -> jax.Array:
@@ -26,7 +27,8 @@ def dot(left: jax.Array, right: jax.Array) -> jax.Array:
     parts = [slice(fold * size, (fold + 1) * size) for fold in range(_FOLDS)]
     rest = slice(_FOLDS * size, None)
     folded = sum(left[part] * right[part] for part in parts)
-    return matmul(folded, jnp.ones(size, left.dtype)) + jnp.sum(left[rest] * right[rest])
+    total = jnp.sum(folded) if size <= _MOST_SUMMED else matmul(folded, jnp.ones(size, left.dtype))
+    return total + jnp.sum(left[rest] * right[rest])
 
 
 def eigh(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -9,11 +9,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 ACCELERATOR_PATH = "CDMS_ACCELERATOR_PATH"
-_CPU_OPTIONS: dict[str, Any] = {
-    "xla_cpu_prefer_vector_width": 512,
-    # A threaded FFT waits on the pool that it runs in. In JAX 0.11, one on each core at once deadlocks.
-    "xla_cpu_multi_thread_eigen": False,
-}
+_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 
 
 def on_cpu() -> bool:
@@ -35,12 +31,17 @@ def describe_devices() -> str:
     return f"CPU ({cores()} cores)" if has_only_cpus() else f"{len(devices)} × {devices[0].device_kind}"
 
 
-def compile_sharded(function: Callable[[Any, Any], Any], *, one_core: bool = False) -> Callable[[Any, Any], Any]:
+def compile_sharded(
+    function: Callable[[Any, Any], Any], *, one_core: bool = False, has_fft: bool = False
+) -> Callable[[Any, Any], Any]:
     """Compile `function(shared, batch)`, with the batch's leading axis split over all local devices.
 
     `one_core` is for programs of small operations, of which each core runs its own. XLA then hands no part of a loop
     to another thread, and takes the operands of matrix products in the layouts that they were written in, as a CPU's
     product is slow on a transposed one.
+
+    `has_fft` turns Eigen's threads off: a threaded FFT waits on the pool that it runs in, so one on each core at once
+    deadlocks. Other programs keep them, as XLA otherwise takes small products to a kernel up to 25 times slower.
     """
     devices = jax.local_devices()
     if len(devices) > 1:
@@ -51,6 +52,8 @@ def compile_sharded(function: Callable[[Any, Any], Any], *, one_core: bool = Fal
     options = dict(_CPU_OPTIONS)
     if one_core:
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner,transpose-folding"
+    if has_fft:
+        options["xla_cpu_multi_thread_eigen"] = False
     return jax.jit(function, compiler_options=options if has_only_cpus() else None)
 
 

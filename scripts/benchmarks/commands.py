@@ -89,7 +89,9 @@ def training(folder):
         yield timed(
             folder, f"`train model=ols seeds=50`, {rows:,} rows", "train", path, "model=ols", "seeds=50", output="run"
         )
-    own = ("model._target_=scripts.benchmarks.own_model.Dnn2", "features=reduced", "seeds=10", "trainer.epochs=100")
+    short = ("seeds=10", "trainer.epochs=100")
+    yield timed(folder, "`train model=dnn2`, 10 seeds of 100 epochs", "train", "model=dnn2", *short, output="run")
+    own = ("model._target_=scripts.benchmarks.own_model.Dnn2", "features=reduced", *short)
     yield timed(folder, "`train` of a user's own module, 10 seeds of 100 epochs", "train", *own, output="run")
 
 

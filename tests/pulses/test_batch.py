@@ -81,3 +81,23 @@ def test_only_the_ends_of_an_array_and_scattered_slices_are_copied():
         assert (memory.ctypes.data % 64, memory.nbytes - some.nbytes) == (0, 64)
         assert np.shares_memory(memory, values) == shared
         np.testing.assert_array_equal(memory[start:][: some.size], some.ravel())
+
+
+@pytest.mark.skipif(not runtime.has_only_cpus(), reason="only a CPU has Eigen's threads")
+def test_just_the_kernel_with_an_fft_goes_without_eigens_threads(traces, table, monkeypatch):
+    """With them an FFT on every core can deadlock, and without them small products are slow."""
+    jit, seen = jax.jit, set()
+
+    def recording(function, compiler_options):
+        def kernel(*arguments):
+            has_fft = "stablehlo.fft" in jit(function).lower(*arguments).as_text()
+            seen.add((has_fft, compiler_options.get("xla_cpu_multi_thread_eigen", True)))
+            return jax.eval_shape(function, *arguments)
+
+        return kernel
+
+    filters = cdms.calibration_of(table).filters(tuple("ABCDF"), WINDOWS)
+    monkeypatch.setattr(jax, "jit", recording)
+    timing = batch.timing_kernel.__wrapped__(WINDOWS)(None, traces[:32])
+    batch.fitting_kernel.__wrapped__(WINDOWS)(filters, (traces[:32], timing, np.zeros(32, bool)))
+    assert seen == {(False, True), (True, False)}

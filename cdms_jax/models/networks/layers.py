@@ -91,11 +91,11 @@ def _product(kernel: Float[Array, "unit input"], x: Float[Array, "input event"])
 
 
 def _product_backward(saved: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
-    """JAX's own gradient for x has a transposed factor and result, and on a CPU both take slow paths."""
+    """JAX's own gradients have transposed factors and results, which on a CPU take slow paths, as does a single row."""
     kernel, x = saved
-    for_kernel = einsum("ue,ie->ui", slope, x)
-    for_x = kernel.T * slope if len(kernel) == 1 else matmul(kernel.T, slope)
-    return for_kernel, for_x
+    if len(kernel) == 1:
+        return jax.vmap(dot, in_axes=(0, None))(x, slope[0])[None], kernel.T * slope
+    return einsum("ue,ie->ui", slope, x), matmul(kernel.T, slope)
 
 
 _product.defvjp(lambda kernel, x: (matmul(kernel, x), (kernel, x)), _product_backward)
