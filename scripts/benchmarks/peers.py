@@ -3,10 +3,14 @@ never calls them.
 """
 
 import functools
+import os
 import warnings
 
 import numpy as np
 from scipy.signal import butter, sosfiltfilt
+
+# Two processes that fill Numba's cache at once can leave entries that crash every later one.
+os.environ["DSPEED_CACHE"] = "0"
 
 RISING = (10, 20, 30, 40, 50, 60, 70, 80, 90, 95)
 FALLING = (95, 90, 80, 40, 20)
