@@ -68,8 +68,18 @@ def pulses(
     time_s: Float[np.ndarray, "event sample"], shape: Shape, response: Response
 ) -> Float[np.ndarray, "event channel sample"]:
     """Pulses of an interaction at time zero, in units of the ballistic part."""
-    delay, rise, prompt, fall = (value[..., None].astype(np.float32) for value in shape)
-    since = np.maximum(time_s[:, None].astype(np.float32) - delay, 0)
+    values = np.array(shape, np.float32)
+    result = np.empty((*shape.delay_s.shape, time_s.shape[1]), np.float32)
+    for event, times in enumerate(time_s.astype(np.float32)):  # one at a time stays in the cache
+        result[event] = _pulses_of_one(times, values[:, event], response)
+    return result
+
+
+def _pulses_of_one(
+    time_s: Float[np.ndarray, " sample"], shape: Float[np.ndarray, "4 channel"], response: Response
+) -> Float[np.ndarray, "channel sample"]:
+    delay, rise, prompt, fall = shape[..., None]
+    since = np.maximum(time_s - delay, 0)
     edge = (1 - np.exp(since * (-1 / rise))) ** 2
     early = prompt * np.exp(since * (-1 / (response.prompt_fall_in_rises * rise)))
     ballistic = (1 - np.exp(since * (-1 / response.ballistic_rise_s))) * np.exp(since * (-1 / fall))

@@ -39,8 +39,9 @@ def trace_batches(
         signal *= _heights(events, settings)[..., None].astype(np.float32)
         _add_electronics(signal, events, settings)
         signal *= live[:, None]
-        signal += settings.noise_counts * _noise(random, signal.shape, settings) + _BASELINE_COUNTS
-        return np.clip(signal.round(), 0, np.iinfo(np.uint16).max).astype(np.uint16)
+        for event, noise in zip(signal, _noises(random, signal.shape, settings), strict=True):
+            event += settings.noise_counts * noise + _BASELINE_COUNTS
+        return signal.round(out=signal).clip(0, np.iinfo(np.uint16).max, out=signal).astype(np.uint16)
 
     return runtime.in_threads(batch, range(0, len(truth), size))
 
@@ -106,8 +107,8 @@ def _clock(settings: SimulateSettings) -> Float[np.ndarray, " sample"]:
     return (np.arange(settings.samples) - settings.trigger) / settings.sample_rate_hz
 
 
-def _noise(random: np.random.Generator, shape: tuple[int, ...], settings: SimulateSettings) -> np.ndarray:
-    """Of unit variance: 1/f below the knee, then white, then rolled off by the amplifier."""
+def _noises(random: np.random.Generator, shape: tuple[int, ...], settings: SimulateSettings) -> Iterator[np.ndarray]:
+    """Each event's, of unit variance: 1/f below the knee, then white, then rolled off by the amplifier."""
     events, channels, samples = shape
     frequency = np.fft.rfftfreq(samples, 1 / settings.sample_rate_hz)
     power = (1 + _NOISE_KNEE_HZ / np.maximum(frequency, frequency[1])) / (1 + (frequency / _NOISE_ROLL_OFF_HZ) ** 2)
@@ -115,7 +116,7 @@ def _noise(random: np.random.Generator, shape: tuple[int, ...], settings: Simula
     def white(count: int) -> np.ndarray:
         return random.standard_normal((events, count, len(frequency), 2), np.float32).view(np.complex64)[..., 0]
 
-    spectrum = white(channels)
-    if shared := settings.noise_correlation:
-        spectrum = (1 - shared) ** 0.5 * spectrum + shared**0.5 * white(1)
-    return np.fft.irfft(spectrum * np.sqrt(power / power.mean() * samples / 2).astype(np.float32), samples)
+    colour = np.sqrt(power / power.mean() * samples / 2).astype(np.float32)
+    shared = settings.noise_correlation
+    for own, common in zip(white(channels), white(1), strict=True):
+        yield np.fft.irfft(((1 - shared) ** 0.5 * own + shared**0.5 * common) * colour, samples)

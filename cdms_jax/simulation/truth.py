@@ -63,7 +63,7 @@ def plant(settings: SimulateSettings) -> pd.DataFrame:
 
 def per_channel(truth: pd.DataFrame, name: str, channels: tuple[str, ...]) -> Float[np.ndarray, "event channel"]:
     """The planted `gain`, `working_point`, `slip` or `stray`. The last two are delays in samples."""
-    return truth[[f"{name}_{channel}" for channel in channels]].to_numpy()
+    return np.column_stack([truth[f"{name}_{channel}"].to_numpy() for channel in channels])
 
 
 def gains(truth: pd.DataFrame, channels: tuple[str, ...]) -> Float[np.ndarray, "event channel"]:
