@@ -31,25 +31,36 @@ class Score(NamedTuple):
     by_seed: Any  # (seed, 2): squared errors, summed over the events
 
 
+class _Tile(NamedTuple):
+    fits: Any  # (seed,)
+    real: Any  # (slot,): false for padding
+    x: Any
+    y: Any
+    validation: Any  # (slot, seed)
+
+
 class Scorer:
     """Keeps the fits and the table on the device."""
 
     def __init__(self, model: Model, params: Params, x: np.ndarray, y: np.ndarray) -> None:
         self._model = model.for_prediction()
-        self._resident = runtime.to_device((params, x, y))
+        self._params = runtime.to_device(params)
+        self._table = runtime.to_device((x, y))
 
     def on(self, x: np.ndarray, y: np.ndarray) -> Scorer:
         """The same fits, for another table."""
-        return Scorer(self._model, self._resident[0], x, y)
+        return Scorer(self._model, self._params, x, y)
 
     def __call__(self, tasks: Sequence[Task], validation: Bool[np.ndarray, "event seed"]) -> list[Score]:
         counts = np.array([-(-len(task.events) // _TILE_EVENTS) for task in tasks])
         fits = np.repeat([task.fits for task in tasks], counts, axis=0)
         events = np.concatenate([_in_tiles(task.events) for task in tasks])
-        shared = (*self._resident, runtime.to_device(validation))
+        table = (*self._table, runtime.to_device(validation))
 
         def run(tiles: np.ndarray) -> Score:
-            return runtime.in_float64(score_kernel(self._model), shared, (fits[tiles], events[tiles]))
+            with jax.enable_x64(True):
+                filled = tiles_kernel()(table, (fits[tiles], events[tiles]))
+            return runtime.in_float64(score_kernel(self._model), self._params, filled)
 
         size = runtime.batch_size(_BYTES_AN_EVENT * _TILE_EVENTS, cpu=_TILES_ON_A_CORE, most=len(events))
         tiles = runtime.over_groups(run, len(events), size)
@@ -73,17 +84,30 @@ def _joined(tiles: Score, events: int) -> Score:
 
 
 @functools.cache
-def score_kernel(model: Model) -> Callable[[Any, Any], Score]:
-    def score_tile(shared: Any, tile: tuple[Array, Array]) -> Score:
-        params, *table = shared
-        fits, events = tile
+def tiles_kernel() -> Callable[[Any, Any], _Tile]:
+    """A small program of its own, so that the model's is not compiled again for every length of table."""
+
+    def fill(table: tuple[Array, Array, Array], tiles: tuple[Array, Array]) -> _Tile:
+        fits, events = tiles
         real = events >= 0
-        x, y, validation = (runtime.gather(part, jnp.where(real, events, events[0])) for part in table)
-        seeds = each_seed(model, runtime.take(params, fits), x.astype(y.dtype))
-        squares = jnp.where(real[None], ((seeds.position - y[None]) ** 2).sum(axis=2), 0.0)
-        parts = [jnp.where(rows.T, squares, 0.0) for rows in (~validation, validation)]
+        rows = jnp.where(real, events, events[:, :1])
+        return _Tile(fits, real, *(runtime.gather(part, rows) for part in table))
+
+    return runtime.compile_sharded(fill, one_core=True)
+
+
+@functools.cache
+def score_kernel(model: Model) -> Callable[[Any, Any], Score]:
+    def score_tile(params: Params, tile: _Tile) -> Score:
+        seeds = each_seed(model, runtime.take(params, tile.fits), tile.x.astype(tile.y.dtype))
+        squares = jnp.where(tile.real[None], ((seeds.position - tile.y[None]) ** 2).sum(axis=2), 0.0)
+        parts = [jnp.where(rows.T, squares, 0.0) for rows in (~tile.validation, tile.validation)]
         by_seed, by_event = (jnp.stack([part.sum(axis=axis) for part in parts], axis=1) for axis in (1, 0))
         return Score(pooled(seeds), by_event, by_seed)
 
     over = runtime.map_items if model.is_traceable else jax.lax.map
-    return compiled(model, lambda shared, tiles: over(functools.partial(score_tile, shared), tiles))
+
+    def score_tiles(params: Params, tiles: _Tile) -> Score:
+        return over(functools.partial(score_tile, params), tiles)
+
+    return compiled(model, score_tiles)
