@@ -25,6 +25,7 @@ class _Parser(argparse.ArgumentParser):
 
 def run() -> NoReturn:
     """The entry point. Most of a short command is imports, during which collecting garbage is wasted."""
+    gc.disable()
     gc.set_threshold(200_000, 20, 20)
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "10")  # its idle threads would spin on the cores that JAX needs
     with outlasting_readers():
@@ -93,7 +94,11 @@ def _execute(name: str, command: Command, arguments: argparse.Namespace) -> int:
                 text = overrides.shown(arguments.overrides, arguments.cfg, arguments.package, resolve=arguments.resolve)
                 print(text, end="")
                 return 0
-            return getattr(importlib.import_module(f"cdms_jax.cli.{command.module}"), name)(arguments) or 0
+            module = importlib.import_module(f"cdms_jax.cli.{command.module}")
+            if not gc.isenabled():  # see `run`
+                gc.freeze()
+                gc.enable()
+            return getattr(module, name)(arguments) or 0
 
 
 def _exists(word: str) -> bool:
