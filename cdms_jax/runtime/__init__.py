@@ -16,7 +16,6 @@ from cdms_jax.runtime.batches import (
 from cdms_jax.runtime.devices import (
     ACCELERATOR_PATH,
     compile_sharded,
-    cores,
     describe_devices,
     has_only_cpus,
     in_float64,
@@ -24,6 +23,7 @@ from cdms_jax.runtime.devices import (
     to_device,
     to_devices_split,
 )
+from cdms_jax.threads import cores
 
 __all__ = [
     "ACCELERATOR_PATH",

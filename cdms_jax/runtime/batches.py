@@ -12,7 +12,8 @@ import jax
 import numpy as np
 
 from cdms_jax.errors import require
-from cdms_jax.runtime.devices import cores, describe_devices, in_float64, on_cpu, to_device
+from cdms_jax.runtime.devices import describe_devices, in_float64, on_cpu, to_device
+from cdms_jax.threads import cores
 
 _SIZE_STEP = 8
 _FEWEST_ITEMS = 8

@@ -8,6 +8,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from cdms_jax.threads import cores
+
 ACCELERATOR_PATH = "CDMS_ACCELERATOR_PATH"
 _CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 
@@ -19,11 +21,6 @@ def on_cpu() -> bool:
 
 def has_only_cpus() -> bool:
     return jax.default_backend() == "cpu"
-
-
-def cores() -> int:
-    """The cores that this process may use, which under Slurm are fewer than the node has."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def describe_devices() -> str:

@@ -11,9 +11,11 @@ from cdms_jax.errors import CdmsError, listed, suggestion
 from cdms_jax.features import CROSSINGS, REDUCED, TIME_ZERO, column
 from cdms_jax.io.buffers import empty_aligned
 from cdms_jax.io.tables.read import numbers_in
+from cdms_jax.threads import for_each
 
 _FROM_TIME_ZERO = (*CROSSINGS, "start")
 _ROWS_A_BLOCK = 2048  # so that turning columns into rows stays in the cache
+_ROWS_A_THREAD = 16 * _ROWS_A_BLOCK
 
 
 class MissingColumnsError(CdmsError):
@@ -80,10 +82,14 @@ def stacked(
     """Columns side by side, for all rows or those with these rising numbers."""
     count = len(values[0]) if rows is None else len(rows)
     result = empty_aligned((count, len(values)), dtype)
-    for start in range(0, count, _ROWS_A_BLOCK):
-        block = slice(start, start + _ROWS_A_BLOCK)
-        chosen = block if rows is None else _as_slice(rows[block])
-        result[block] = np.array([one[chosen] for one in values], dtype).T
+
+    def fill(first: int) -> None:
+        for start in range(first, min(first + _ROWS_A_THREAD, count), _ROWS_A_BLOCK):
+            block = slice(start, start + _ROWS_A_BLOCK)
+            chosen = block if rows is None else _as_slice(rows[block])
+            result[block] = np.array([one[chosen] for one in values], dtype).T
+
+    for_each(fill, range(0, count, _ROWS_A_THREAD), values=result.size)
     return result
 
 

@@ -23,6 +23,7 @@ from cdms_jax.io.tables.numbers import as_numbers, as_numbers_if_all_are, is_mar
 from cdms_jax.io.tables.walks import without_failed_walks
 from cdms_jax.io.traces import is_trace_file
 from cdms_jax.settings import require_choice
+from cdms_jax.threads import for_each
 
 SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _COUNTERS = ("event", "Row", "time", *IDENTITY)
@@ -149,13 +150,17 @@ def _assembled(chunks: Iterable[Columns], rows: int) -> pd.DataFrame:
         start = stop
         stop += _length(chunk)
         require(stop <= rows, "is damaged: it has more rows than it declares.")
-        for values, name in zip(block, numbers, strict=True):
-            values[start:stop] = chunk[name]
+        _copy_columns([chunk[name] for name in numbers], block[:, start:stop])
         for name, pieces in others.items():
             pieces.append(chunk[name])
     table = pd.DataFrame(block[:, :stop].T, columns=numbers, copy=False)
     rest = pd.DataFrame({name: pd.concat(pieces, ignore_index=True) for name, pieces in others.items()})
     return pd.concat([table, rest], axis=1)[list(first)]
+
+
+def _copy_columns(columns: list[np.ndarray], block: np.ndarray) -> None:
+    """In threads, since touching fresh memory can take longer than reading the file."""
+    for_each(lambda place: np.copyto(block[place], columns[place]), range(len(block)), values=block.size)
 
 
 def _raw_chunks(path: Path, settings: TableSettings) -> Iterator[pa.Table]:
