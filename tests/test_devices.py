@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import jax
@@ -12,8 +13,9 @@ import pytest
 
 import cdms_jax as cdms
 from cdms_jax import runtime
+from cdms_jax.evaluation.scoring import score_kernel
 from cdms_jax.models import takes_trainer
-from scripts.benchmarks.traffic import accelerator_path
+from scripts.benchmarks.traffic import accelerator_path, forget_kernels
 from tests import samples
 
 ROOT = Path(__file__).parents[1]
@@ -80,6 +82,32 @@ def test_the_accelerators_calls_grow_with_neither_seeds_nor_folds_nor_positions(
     assert large.calls <= small.calls <= 20
     assert len(large.programs) <= 12
     assert large.bytes_in < 2**22
+
+
+def test_threads_that_start_together_share_their_kernels(traces, table, monkeypatch):
+    built = []
+    compile_sharded = runtime.compile_sharded
+
+    def slowly(function, **options):
+        built.append(function.__name__)
+        time.sleep(0.1)
+        return compile_sharded(function, **options)
+
+    forget_kernels()
+    monkeypatch.setattr(runtime, "compile_sharded", slowly)
+    cdms.extract(np.tile(traces, (20, 1, 1)), calibration=table)
+    assert built == ["mapped", "mapped"]
+    cdms.train(table)
+    assert built.count("fit_all") == 2  # one for times, and one for waveforms
+    assert built.count("score_tiles") == 1
+
+
+def test_a_table_of_another_length_is_scored_by_the_same_program():
+    score_kernel.cache_clear()
+    for events in (30, 40):
+        table = samples.linear_table(5, events, features=3)
+        run = cdms.train(table, model="ridge", features=samples.own_features(table))
+    assert score_kernel(run.predictor.model.for_prediction())._cache_size() == 1
 
 
 def test_a_mapped_loop_can_share_one_condition():

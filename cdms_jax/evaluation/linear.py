@@ -23,9 +23,10 @@ def linear_rmse(
 ) -> Float[np.ndarray, "3 split variant"]:
     """On the training, validation and held-out events."""
     table = runtime.to_device((x, y, held))
+    kernel = rmse_kernel()
 
     def run(splits: np.ndarray) -> np.ndarray:
-        return runtime.in_float64(rmse_kernel(), table, (slopes[splits], offsets[splits], validation[splits]))
+        return runtime.in_float64(kernel, table, (slopes[splits], offsets[splits], validation[splits]))
 
     size = runtime.batch_size(16 * len(x) * slopes.shape[1], cpu=_SPLITS_ON_A_CORE, most=len(slopes))
     return np.moveaxis(runtime.over_groups(run, len(slopes), size), 1, 0)

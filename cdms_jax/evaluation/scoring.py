@@ -56,11 +56,13 @@ class Scorer:
         fits = np.repeat([task.fits for task in tasks], counts, axis=0)
         events = np.concatenate([_in_tiles(task.events) for task in tasks])
         table = (*self._table, runtime.to_device(validation))
+        fill = tiles_kernel()
+        score = score_kernel(self._model)
 
         def run(tiles: np.ndarray) -> Score:
             with jax.enable_x64(True):
-                filled = tiles_kernel()(table, (fits[tiles], events[tiles]))
-            return runtime.in_float64(score_kernel(self._model), self._params, filled)
+                filled = fill(table, (fits[tiles], events[tiles]))
+            return runtime.in_float64(score, self._params, filled)
 
         size = runtime.batch_size(_BYTES_AN_EVENT * _TILE_EVENTS, cpu=_TILES_ON_A_CORE, most=len(events))
         tiles = runtime.over_groups(run, len(events), size)

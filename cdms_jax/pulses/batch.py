@@ -1,6 +1,7 @@
 """The measurement of one event, mapped over many."""
 
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,8 @@ _CACHE_SAMPLES = 5 * 2**16  # on a CPU, so many samples are worked on together
 _CHUNKS_A_CALL = 32  # the pages of a larger buffer go back to the system after each call
 _BYTES_A_SAMPLE = 32  # that the kernels need while they work
 _MOST_SAMPLES_A_CALL = 2**27
+
+_BUILDING = threading.Lock()  # or threads that start together would each build a kernel, and compile it
 
 Kernel = Callable[[Any, Any], Any]
 
@@ -53,10 +56,13 @@ def measure(
 
 def on_device(raw: Any, at_trigger: Any, filters: Filters | None, windows: Windows) -> Measurement:
     """One call's worth of events. The results stay on the device."""
-    timing = timing_kernel(windows)(None, raw)
+    with _BUILDING:
+        time = timing_kernel(windows)
+        fit = fitting_kernel(windows)
+    timing = time(None, raw)
     if filters is None:
         return Measurement(*timing)
-    fitted = fitting_kernel(windows)(filters, (raw, timing, at_trigger))
+    fitted = fit(filters, (raw, timing, at_trigger))
     return fitted._replace(peak=timing.peak, times=timing.times, height=timing.height)
 
 

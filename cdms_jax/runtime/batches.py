@@ -85,6 +85,8 @@ def in_threads[T, R](
     XLA spreads small operations poorly over CPU cores, so each core runs its own call. On an
     accelerator, several threads move data while one call computes. `on_exit` lets long calls know that
     nobody waits for them any more, as after Ctrl-C.
+
+    Fetch a kernel before the threads start: `functools.cache` lets each build its own, which is then compiled again.
     """
     workers = max(1, cores() // jax.local_device_count()) if on_cpu() else min(max(2, cores()), _MOST_FEEDING_THREADS)
     pending: deque[Future[R]] = deque()

@@ -63,18 +63,18 @@ def accelerator_path():
         mock.patch.object(runtime, "compile_sharded", counted_kernel),
         mock.patch.object(jax, "device_put", counted_put),
     ):
-        _forget_kernels()
+        forget_kernels()
         try:
             yield count
         finally:
-            _forget_kernels()
+            forget_kernels()
 
 
 def _bytes_of(tree, kind):
     return sum(leaf.nbytes for leaf in jax.tree.leaves(tree) if isinstance(leaf, kind))
 
 
-def _forget_kernels():
+def forget_kernels():
     for name, module in list(sys.modules.items()):
         for value in vars(module).values() if name.startswith("cdms_jax.") else ():
             if hasattr(value, "cache_clear"):

@@ -100,9 +100,10 @@ def _fit_splits(fit: _FitOne, gathered: Any, setting: float, data: TrainingData)
     """Each split is only a list of runs, so any number of them share one program and one copy of the sums."""
     shared = runtime.to_device((gathered, setting))
     slots = slots_of(data.hidden)
+    kernel = fit_kernel(fit)
 
     def fit_group(splits: np.ndarray) -> Params:
-        params = runtime.in_float64(fit_kernel(fit), shared, slots[splits])
+        params = runtime.in_float64(kernel, shared, slots[splits])
         advance(len(set(splits)))
         return params
 

@@ -60,8 +60,9 @@ def train(
     )
     order = np.argsort(-data.train_counts, kind="stable")  # splits of like length share a group
     size = _group_size(learner, data)
+    program = (program_for if is_hashable(learner) else program_for.__wrapped__)(learner)
     with progress.task("Training", -(-len(order) // size) * trainer.epochs) as advance:
-        job = _Job(learner, data, inputs, shared, current_journal(), advance, threading.Event())
+        job = _Job(learner, program, data, inputs, shared, current_journal(), advance, threading.Event())
         trained = runtime.over_groups(lambda places: job.train(order[places]), len(order), size, job.abandoned.set)
     return runtime.take(trained, np.argsort(order))
 
@@ -78,16 +79,13 @@ def program_for(learner: Learner) -> Program:
 @dataclass(frozen=True, eq=False)
 class _Job:
     learner: Learner
+    program: Program
     data: TrainingData
     inputs: Inputs
     shared: Shared
     journal: Journal | None
     advance: progress.Advance
     abandoned: threading.Event
-
-    @functools.cached_property
-    def program(self) -> Program:
-        return (program_for if is_hashable(self.learner) else program_for.__wrapped__)(self.learner)
 
     def train(self, members: Int[np.ndarray, " member"]) -> tuple[Params, dict[str, np.ndarray]]:
         with jax.enable_x64(False):  # whatever the importing program has chosen
