@@ -1,5 +1,6 @@
 """Real data is found through CDMS_TEST_DATA, a folder with umn-scan/, traces/ and awkward/ in it."""
 
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -41,6 +42,8 @@ def _isolated(tmp_path_factory):
 
     jax.config.update("jax_numpy_rank_promotion", "raise")
     shapes.enforce()
+    gc.freeze()  # as the command does, so that no collection walks through all the libraries
+    gc.set_threshold(200_000, 20, 20)
 
 
 @pytest.fixture(scope="session")
