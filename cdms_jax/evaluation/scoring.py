@@ -15,6 +15,7 @@ from cdms_jax.models.base import Estimate, Model, Params
 
 _TILE_EVENTS = 256
 _TILES_ON_A_CORE = 16
+_MOST_TILES = 256
 _BYTES_AN_EVENT = 2**16  # a generous guess at a model's working memory
 
 
@@ -64,8 +65,8 @@ class Scorer:
                 filled = fill(table, (fits[tiles], events[tiles]))
             return runtime.in_float64(score, self._params, filled)
 
-        size = runtime.batch_size(_BYTES_AN_EVENT * _TILE_EVENTS, cpu=_TILES_ON_A_CORE, most=len(events))
-        tiles = runtime.over_groups(run, len(events), size)
+        most = runtime.batch_size(_BYTES_AN_EVENT * _TILE_EVENTS, cpu=_TILES_ON_A_CORE, most=_MOST_TILES)
+        tiles = runtime.over_groups(run, len(events), runtime.padded_size(len(events), most))
         ends = np.cumsum(counts)
         return [
             _joined(runtime.take(tiles, slice(end - count, end)), len(task.events))
