@@ -1,12 +1,15 @@
 """Baseline subtraction and the zero-phase Butterworth low-pass.
 
 Run forward and backward, the filter's response is a sum of decaying exponentials in |lag|. So the trace
-is cut into blocks: inside a block the filter is one small matrix product, and everything outside reaches
+is cut into blocks: inside half a block the filter is one small matrix product, and everything outside reaches
 it through one number for each pole and direction. This is exact, and several times faster than an FFT.
 """
 
+import itertools
 import math
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Real
@@ -14,8 +17,33 @@ from jaxtyping import Array, Float, Real
 from cdms_jax.pulses.settings import Windows
 from cdms_jax.runtime import matmul
 
-_BLOCK = 32
+_BLOCK = 32  # XLA does not vectorise a loop over fewer
+_HALF = _BLOCK // 2
 _NEGLIGIBLE = 1e-9
+
+
+class _Complex(NamedTuple):
+    """In two arrays, since XLA does not vectorise complex arithmetic."""
+
+    real: Array
+    imag: Array
+
+    def at(self, part: slice) -> _Complex:
+        return _Complex(self.real[part], self.imag[part])
+
+    def plus(self, other: _Complex, *, times: complex) -> _Complex:
+        real = self.real + times.real * other.real - times.imag * other.imag
+        imag = self.imag + times.real * other.imag + times.imag * other.real
+        return _Complex(real, imag)
+
+
+class _Sums(NamedTuple):
+    """What each block passes on through one pole: to its neighbours, and between its halves."""
+
+    onward: Any
+    back: Any
+    first_half_onward: Any
+    second_half_back: Any
 
 
 def subtract_baseline(raw: Real[Array, " sample"], windows: Windows) -> Float[Array, " sample"]:
@@ -44,33 +72,73 @@ def lowpass(trace: Float[Array, " sample"], *, cutoff: float, order: int) -> Flo
     `cutoff` is a share of the sample rate, not of the Nyquist frequency.
     """
     poles, weights, centre = _modes(cutoff, order)
-    index = np.arange(_BLOCK)
-    powers = poles[:, None] ** index
-    response = np.concatenate([[centre], (weights @ powers).real])
-    blocks = in_blocks(trace, _BLOCK)
-    filtered = matmul(blocks, response[abs(index[:, None] - index)].astype(np.float32))
-
-    inward = np.concatenate([powers[:, ::-1], powers])
-    sums = matmul(blocks, np.concatenate([inward.real, inward.imag]).T.astype(np.float32))
-    states = sums[:, : len(inward)] + 1j * sums[:, len(inward) :]
-    for mode, (pole, weight) in enumerate(zip(poles, weights, strict=True)):
-        before = _carried(states[:, mode], jnp.zeros((), states.dtype), complex(pole**_BLOCK))
-        held = trace[-1] * complex(1 / (1 - pole))
-        after = _carried(states[::-1, len(poles) + mode], held, complex(pole**_BLOCK))[::-1]
-        outward = (weight * powers[mode]).astype(np.complex64)[None]
-        for state, shape in ((before, outward), (after, outward[:, ::-1])):
-            filtered += state.real[:, None] * shape.real - state.imag[:, None] * shape.imag
+    blocks = _stored(in_blocks(trace, _BLOCK))
+    filtered = _within_halves(blocks, poles, weights, centre)
+    for pole, weight, sums in zip(poles, weights, _sums(blocks, poles), strict=True):
+        held = complex(1 / (1 - pole))
+        beyond_the_end = _Complex(trace[-1:] * held.real, trace[-1:] * held.imag)
+        decay = complex(pole**_BLOCK)
+        from_earlier = _carried(sums.onward, jax.tree.map(jnp.zeros_like, beyond_the_end), decay, way=1)
+        from_later = _carried(sums.back, beyond_the_end, decay, way=-1)
+        response = weight * pole ** np.arange(_BLOCK)
+        filtered += _spread(from_earlier, response)
+        filtered += _spread(from_later, response[::-1])
+        filtered += _spread(sums.first_half_onward, _in_second_half(response))
+        filtered += _spread(sums.second_half_back, _in_second_half(response)[::-1])
     return filtered.reshape(-1)[: len(trace)]
 
 
-def _carried(sums: Array, first: Array, decay: complex) -> Array:
-    """The state entering each block: s[0] = first, s[b + 1] = decay s[b] + sums[b], by doubling."""
-    state = jnp.concatenate([first[None], sums[:-1]])
-    reach = 1
-    while reach < len(state) and abs(decay) ** reach > _NEGLIGIBLE:
-        state += decay**reach * jnp.pad(state[:-reach], (reach, 0))
-        reach *= 2
+def _within_halves(
+    blocks: Float[Array, "block size"], poles: np.ndarray, weights: np.ndarray, centre: float
+) -> Float[Array, "block size"]:
+    """What each half of a block makes of itself."""
+    index = np.arange(_HALF)
+    response = np.concatenate([[centre], (weights @ poles[:, None] ** index).real])
+    matrix = response[abs(index[:, None] - index)].astype(np.float32)
+    return matmul(blocks.reshape(-1, _HALF), matrix).reshape(blocks.shape)
+
+
+def _sums(blocks: Float[Array, "block size"], poles: np.ndarray) -> list[_Sums]:
+    """For each pole, all from one matrix product."""
+    shares: list[np.ndarray] = []
+    for pole in poles:
+        powers = pole ** np.arange(_BLOCK)
+        shares += _Sums(powers[::-1], powers, _in_second_half(powers)[::-1], _in_second_half(powers))
+    sums = matmul(blocks, np.vstack([np.real(shares), np.imag(shares)]).T.astype(np.float32))
+    columns = [_Complex(sums[:, place], sums[:, len(shares) + place]) for place in range(len(shares))]
+    return [_Sums(*some) for some in itertools.batched(columns, len(_Sums._fields), strict=True)]
+
+
+def _carried(sums: _Complex, outside: _Complex, decay: complex, *, way: int) -> _Complex:
+    """The state entering each block: s[b + way] = decay s[b] + sums[b], from `outside` the trace, by doubling."""
+    count = len(sums.real)
+    reaches = [2**step for step in range((count - 1).bit_length()) if abs(decay) ** 2**step > _NEGLIGIBLE]
+
+    def entering(values: Array, first: Array) -> Array:
+        room = jnp.zeros(sum(reaches), values.dtype)  # which the steps use up
+        return jnp.concatenate([room, first, values[:-1]] if way > 0 else [values[1:], first, room])
+
+    state = _stored(jax.tree.map(entering, sums, outside))
+    for reach in reaches:
+        near, far = (state.at(part) for part in (slice(reach, None), slice(-reach))[::way])
+        state = _stored(near.plus(far, times=decay**reach))
     return state
+
+
+def _spread(state: _Complex, response: np.ndarray) -> Float[Array, "block size"]:
+    """The real part of each block's state times a complex response."""
+    shape = response.astype(np.complex64)[None]
+    return state.real[:, None] * shape.real - state.imag[:, None] * shape.imag
+
+
+def _in_second_half(values: np.ndarray) -> np.ndarray:
+    """Delayed by half a block."""
+    return np.pad(values[:_HALF], (_HALF, 0))
+
+
+def _stored[T](values: T) -> T:
+    """XLA would otherwise fuse these values' loop with its neighbours, into one that it does not vectorise."""
+    return jax.lax.optimization_barrier(values)
 
 
 def _modes(cutoff: float, order: int) -> tuple[np.ndarray, np.ndarray, float]:
