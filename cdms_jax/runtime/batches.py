@@ -1,11 +1,9 @@
 """Cutting work into calls, and laying the calls over cores."""
 
-import functools
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
@@ -102,19 +100,6 @@ def in_threads[T, R](
         if on_exit:
             on_exit()
         pool.shutdown(cancel_futures=True)
-
-
-def one_lapack_thread() -> AbstractContextManager[Any]:
-    """Round calls that run on every core at once, where OpenBLAS's own threads would only wait for each other."""
-    return _thread_pools().limit(limits=1, user_api="blas")
-
-
-@functools.cache
-def _thread_pools() -> Any:
-    import scipy.linalg  # noqa: F401  JAX takes its LAPACK from here, and a library must be loaded to be found
-    import threadpoolctl
-
-    return threadpoolctl.ThreadpoolController()
 
 
 def over_groups[T](

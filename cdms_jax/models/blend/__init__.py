@@ -109,7 +109,7 @@ def _fit_splits(fit: _FitOne, gathered: Any, setting: float, data: TrainingData)
 
     split_bytes = 8 * _MATRICES_A_SPLIT * max(gathered.sums.mean.shape) ** 2
     size = runtime.batch_size(split_bytes, cpu=_SPLITS_ON_A_CORE, most=len(slots))
-    with progress.task("Fitting", len(slots)) as advance, runtime.one_lapack_thread():
+    with progress.task("Fitting", len(slots)) as advance:
         return runtime.over_groups(fit_group, len(slots), size)
 
 

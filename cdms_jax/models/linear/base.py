@@ -103,8 +103,7 @@ def over_splits[T](kernel: Callable[[Any, Any], T], shared: Any, moments: Moment
     resident = runtime.to_device((shared, moments))
     count = len(moments.count)
     size = runtime.batch_size(16 * moments.gram.nbytes // count, cpu=_SPLITS_ON_A_CORE, most=count)
-    with runtime.one_lapack_thread():
-        return runtime.over_groups(lambda splits: runtime.in_float64(kernel, resident, splits), count, size)
+    return runtime.over_groups(lambda splits: runtime.in_float64(kernel, resident, splits), count, size)
 
 
 def linear_params(moments: Moments, weights: Float[np.ndarray, "split feature target"]) -> Params:
