@@ -1,9 +1,10 @@
 """A first look at an input: what it holds, and single events with all that was measured on them."""
 
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -123,7 +124,7 @@ def _preview(
     fit[~timed] = np.nan
 
     def filtered(levelled: np.ndarray) -> np.ndarray:
-        return np.asarray(jax.vmap(lambda trace: smoothed(trace, windows))(np.float32(levelled))) + baseline[:, None]
+        return np.asarray(_smoothed_channels(np.float32(levelled), windows)) + baseline[:, None]
 
     def seconds(sample: np.ndarray) -> np.ndarray:
         return (sample - windows.trigger) / source.sample_rate_hz
@@ -142,6 +143,11 @@ def _preview(
         height=own.height,
         fit=filtered(fit),
     )
+
+
+@functools.partial(jax.jit, static_argnames="windows")
+def _smoothed_channels(traces: Any, windows: Windows) -> jax.Array:
+    return jax.vmap(functools.partial(smoothed, windows=windows))(traces)
 
 
 def _fitted(
