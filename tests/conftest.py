@@ -15,7 +15,8 @@ DATA = Path(os.environ["CDMS_TEST_DATA"]).resolve() if os.environ.get("CDMS_TEST
 # The tests' inputs are small, so most of their time goes into compiling.
 _QUICK_COMPILING = (
     "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
-    " --xla_cpu_parallel_codegen_split_count=1"
+    " --xla_cpu_parallel_codegen_split_count=1 --xla_backend_extra_options="
+    "xla_cpu_disable_tiled_emitter,xla_cpu_disable_loop_unrolling,xla_cpu_disable_slp_vectorizer"
 )
 
 

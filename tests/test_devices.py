@@ -174,6 +174,24 @@ for settings in {[quick(model) | {"seeds": seeds} for model, seeds in jobs.items
         np.testing.assert_allclose(cdms.read_table(tmp_path / f"{model}.parquet")["y_pred"], one["y_pred"], atol=1e-4)
 
 
+def test_fully_optimised_kernels_give_the_results_that_the_tests_see(traces, table, tmp_path):
+    """Every other test compiles with few optimisations."""
+    np.save(tmp_path / "traces.npy", traces)
+    cdms.write_table(table, tmp_path / "table.parquet")
+    code = f"""
+import cdms_jax as cdms
+cdms.write_table(cdms.extract("traces.npy", calibration="table.parquet"), "measured.parquet")
+cdms.write_table(cdms.train("table.parquet", **{quick("dnn2")}).predictions, "placed.parquet")
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=os.environ | {"XLA_FLAGS": ""}, check=True)
+    measured = cdms.read_table(tmp_path / "measured.parquet")
+    columns = table.filter(regex=r"^P.([rf]\d\d|amp0?)$").columns
+    assert measured["flags"].tolist() == table["flags"][::13].tolist()
+    np.testing.assert_allclose(measured[columns], table[columns][::13], rtol=1e-4, atol=5e-9)
+    expected = cdms.train(table, **quick("dnn2")).predictions["y_pred"]
+    np.testing.assert_allclose(cdms.read_table(tmp_path / "placed.parquet")["y_pred"], expected, atol=2e-3)
+
+
 def test_the_gpu_check_runs():
     result = subprocess.run(
         [sys.executable, ROOT / "scripts/gpu_check.py", "--rehearse"], capture_output=True, text=True, check=False
