@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Bool, Int
 
 from cdms_jax import runtime
 from cdms_jax.models.applying import compiled, each_seed, pooled
@@ -57,12 +57,14 @@ class Scorer:
         fits = np.repeat([task.fits for task in tasks], counts, axis=0)
         events = np.concatenate([_in_tiles(task.events) for task in tasks])
         table = (*self._table, runtime.to_device(validation))
-        fill = tiles_kernel()
+        real = events >= 0
+        rows = np.where(real, events, events[:, :1])
+        take_rows = _take_on_host if runtime.on_cpu() else rows_kernel()
         score = score_kernel(self._model)
 
         def run(tiles: np.ndarray) -> Score:
             with jax.enable_x64(True):
-                filled = fill(table, (fits[tiles], events[tiles]))
+                filled = _Tile(fits[tiles], real[tiles], *take_rows(table, rows[tiles]))
             return runtime.in_float64(score, self._params, filled)
 
         most = runtime.batch_size(_BYTES_AN_EVENT * _TILE_EVENTS, cpu=_TILES_ON_A_CORE, most=_MOST_TILES)
@@ -87,16 +89,14 @@ def _joined(tiles: Score, events: int) -> Score:
 
 
 @functools.cache
-def tiles_kernel() -> Callable[[Any, Any], _Tile]:
+def rows_kernel() -> Callable[[Any, Any], Any]:
     """A small program of its own, so that the model's is not compiled again for every length of table."""
+    return runtime.compile_sharded(runtime.take)
 
-    def fill(table: tuple[Array, Array, Array], tiles: tuple[Array, Array]) -> _Tile:
-        fits, events = tiles
-        real = events >= 0
-        rows = jnp.where(real, events, events[:, :1])
-        return _Tile(fits, real, *(runtime.gather(part, rows) for part in table))
 
-    return runtime.compile_sharded(fill, one_core=True)
+def _take_on_host(table: Any, rows: np.ndarray) -> Any:
+    """A CPU's arrays lie in the host's memory, where NumPy needs no program compiled."""
+    return runtime.take(jax.device_get(table), rows)
 
 
 @functools.cache
