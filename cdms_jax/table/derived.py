@@ -24,7 +24,9 @@ class MissingColumnsError(CdmsError):
 
 def live_channels(table: pd.DataFrame) -> tuple[str, ...]:
     """The channels with any time in the table. A lone amplitude, such as a total, makes no channel."""
-    filled = [name for name in table if features.parse(name) and table[name].first_valid_index() is not None]
+    in_first_row = table.iloc[:1].notna().to_numpy().any(axis=0)  # which spares most columns a search
+    names = [(name, seen) for name, seen in zip(table, in_first_row, strict=True) if features.parse(name)]
+    filled = [name for name, seen in names if seen or table[name].first_valid_index() is not None]
     return features.channels_of(filter(features.is_time, filled)) or features.channels_of(filled)
 
 
