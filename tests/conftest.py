@@ -28,7 +28,6 @@ def pytest_configure(config):
             config.add_cleanup(folder.cleanup)
             os.environ[name] = folder.name
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
-    os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(2**30)
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or the first worker would claim most of a GPU
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     os.environ["XLA_FLAGS"] = f"{_QUICK_COMPILING} {os.environ.get('XLA_FLAGS', '')}"
@@ -45,6 +44,13 @@ def _isolated(tmp_path_factory):
     shapes.enforce()
     gc.freeze()  # as the command does, so that no collection walks through all the libraries
     gc.set_threshold(200_000, 20, 20)
+
+
+@pytest.fixture(autouse=True)
+def _empty_pdfs(request, monkeypatch):
+    """Every figure is drawn for its page. Only a test marked `pdfs` draws it again, for the PDF."""
+    if not request.node.get_closest_marker("pdfs"):
+        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
 
 
 @pytest.fixture(scope="session")

@@ -35,6 +35,7 @@ def test_every_help_has_an_example_and_its_settings(cli, name):
     assert ("with their defaults" in printed) == ("SETTING" in COMMANDS[name].usage)
 
 
+@pytest.mark.pdfs
 def test_demo(cli):
     printed = cli("demo", "-o", "demo").out
     bands = [[float(value) for value in line.split()[3:]] for line in printed.splitlines() if " to " in line[:9]]
@@ -47,6 +48,7 @@ def test_demo(cli):
     assert {"physics_run.pdf", "cuts.pdf"} < {path.name for path in Path("demo/figures").iterdir()}
 
 
+@pytest.mark.pdfs
 def test_a_run_folder_is_whole_and_predicts_in_a_new_process(cli, saved, traces):
     assert "Device: " in cli("train", saved, "model=lasso", "model.alpha=1e-3", "seeds=3", "-o", "my run, é=[1]").out
     folder = Path("my run, é=[1]")
@@ -132,6 +134,7 @@ def test_a_mistake_gives_a_line_or_two_and_leaves_nothing(cli, saved, words, mes
     assert [path.name for path in Path().rglob("*") if path.is_file()] == [saved]
 
 
+@pytest.mark.pdfs
 def test_inspect_describes_and_draws(cli, simulated_file):
     printed = cli("inspect", simulated_file, "--events", "3,700", "-o", "events.html").out
     assert all(text in printed for text in ("780", "4,096 of uint16", "1,250,000 Hz", "simulated"))
@@ -139,6 +142,7 @@ def test_inspect_describes_and_draws(cli, simulated_file):
     cli("inspect", simulated_file, "--events", "780", fails="0 to 779 only")
 
 
+@pytest.mark.pdfs
 def test_names_stay_text_in_pages(cli):
     name = "<script>$a_{$</script>"
     table = samples.linear_table().rename(columns={"f0": name})

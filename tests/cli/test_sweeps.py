@@ -27,6 +27,7 @@ def finished(folder):
     return {path.parent: path.stat().st_mtime_ns for path in Path(folder).glob("*/metrics.json")}
 
 
+@pytest.mark.pdfs
 def test_a_sweep_ranks_its_jobs_without_the_held_out_positions(cli, saved):
     words = ("train", "-m", saved, "model=ridge", "model.alpha=0.01,10,1e4", "features=reduced", "-o", "a, b=[é]")
     printed = cli(*words).out

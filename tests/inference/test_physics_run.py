@@ -22,6 +22,7 @@ def truly_passing(table, passes, radius_mm):
     return {"kept": passes[inner].mean(), "leaked": passes[~inner].mean()}
 
 
+@pytest.mark.pdfs
 def test_one_command_takes_a_low_energy_run_to_a_table_and_a_page(face_run, cli):
     table = samples.simulated(samples.FACE_SCAN, **WEAK_RUN)
     cdms.write_table(table, "new.parquet")

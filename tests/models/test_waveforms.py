@@ -143,6 +143,7 @@ def test_amplitudes_without_their_templates_are_not_used(line_scan, caplog):
         cdms.train(table, features="amplitudes")
 
 
+@pytest.mark.pdfs
 def test_a_face_with_twelve_channels(tmp_path):
     run = cdms.train(samples.simulated(**samples.FACE_SCAN), refit=True, split={"inner_folds": 3})
     strong, weak = (

@@ -38,6 +38,7 @@ def test_statements_follow_the_results():
     assert [finding.endswith("unlike the paper.") for finding in findings(results)] == [True] * 3
 
 
+@pytest.mark.pdfs
 def test_the_whole_study_on_a_users_reduced_table(table, cli, tmp_path, monkeypatch):
     names = feature_names("reduced", tuple("ABDF"))
     pd.DataFrame(matrix(table, names, "A"), columns=names).assign(y=table["y"]).to_csv("mine.csv", index=False)
