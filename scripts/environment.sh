@@ -23,7 +23,7 @@ install() {
     local stamp="$venv/installed$extras"
     if ! cmp -s "$root/pyproject.toml" "$stamp"; then
         echo "Installing into $venv. This takes a minute or two, once." >&2
-        "$venv/bin/pip" install --quiet --disable-pip-version-check --no-compile --editable "$root$extras"
+        "$venv/bin/pip" install --quiet --disable-pip-version-check --editable "$root$extras"
         cp "$root/pyproject.toml" "$stamp"
     fi
 }
