@@ -102,6 +102,19 @@ def test_threads_that_start_together_share_their_kernels(traces, table, monkeypa
     assert built.count("score_tiles") == 1
 
 
+def test_loading_orbax_and_flax_voids_no_compiled_program():
+    code = """
+from cdms_jax import runtime
+traced = []
+kernel = runtime.compile_sharded(lambda *arguments: traced.append(arguments))
+kernel(1, 2)
+import flax.linen, orbax.checkpoint
+kernel(1, 2)
+assert len(traced) == 1
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_a_table_of_another_length_is_scored_by_the_same_program():
     score_kernel.cache_clear()
     for events in (30, 40):

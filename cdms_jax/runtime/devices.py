@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.extend  # Orbax and Flax load this, which voids every program that was compiled before
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
