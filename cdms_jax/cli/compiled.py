@@ -20,7 +20,7 @@ def use_cache() -> None:
     """A folder that the user names is theirs to limit. Ours is trimmed here and not by JAX, whose
     limit stops all writes once a killed process has left an entry without its time stamp.
     """
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     if _FOLDER_VARIABLE not in os.environ:
         folder = platformdirs.user_cache_path("cdms_jax") / "compiled"
         os.environ[_FOLDER_VARIABLE] = str(folder)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -44,7 +44,7 @@ class Calibration:
             multi = self.basis.filter(channels, dead, windows.trigger - self.pretrigger_samples)
         polarity = np.nan_to_num(self._rows(self.polarity[:, None], channels, 1)[:, 0], nan=1)
         judges = self.basis is not None and not self.basis.noise_is_rough
-        return Filters(single, multi, jnp.asarray(polarity.astype(np.float32)), jnp.asarray(np.bool(judges)))
+        return Filters(single, multi, *jax.device_put((polarity.astype(np.float32), np.bool(judges))))
 
     def _rows(self, values: np.ndarray, channels: tuple[str, ...], length: int) -> np.ndarray:
         rows = dict(zip(self.channels, values, strict=True)) if values.shape[1] == length else {}

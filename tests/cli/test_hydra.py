@@ -174,7 +174,7 @@ def test_a_mistake_is_named(cli, project, words, message):
 
 def test_a_damaged_entry_of_the_cache_is_replaced_and_a_users_cache_is_not_capped(project, monkeypatch):
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", "cache")
-    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    monkeypatch.delenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS")
     monkeypatch.delenv("JAX_COMPILATION_CACHE_MAX_SIZE", raising=False)
     code = """
 import pathlib
