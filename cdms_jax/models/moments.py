@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 
 # A variance this small beside the sums that it came from is rounding error: the column is constant.
 _ROUNDING = 1e-13
-_CHUNK_EVENTS = (32, 512)  # the fewest and the most in one matrix product
+_FEWEST_IN_A_CHUNK = 32  # events in one matrix product
+_MOST_IN_A_CHUNK = 512
+_MOST_IN_A_CHUNK_ON_A_CPU = 128  # XLA spreads a larger product over the cores, at nearly twice the cost
 _EVENTS_FOR_THE_ORIGIN = 31
 _EVENTS_A_CALL = 2**21
 
@@ -109,7 +111,8 @@ def _in_chunks(
     Every mask chooses the same number of events from a block.
     """
     sizes = np.bincount(blocks[masks[0]])
-    slots = int(np.clip(2 ** np.floor(np.log2(np.median(sizes[sizes > 0]) / 6 + 1)), *_CHUNK_EVENTS))
+    most = _MOST_IN_A_CHUNK_ON_A_CPU if runtime.on_cpu() else _MOST_IN_A_CHUNK
+    slots = int(np.clip(2 ** np.floor(np.log2(np.median(sizes[sizes > 0]) / 6 + 1)), _FEWEST_IN_A_CHUNK, most))
     chunks = -(-sizes // slots)
     padding = chunks * slots - sizes
     places = np.arange(sizes.sum()) + np.repeat(np.cumsum(padding) - padding, sizes)
