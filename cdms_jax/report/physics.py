@@ -128,7 +128,8 @@ def _add_errors(page: Page, events: pd.DataFrame) -> None:
     }
     edges = _energy_edges(energy, 12)
     bins = pd.cut(energy, edges)
-    with page.figure("errors", "Medians against energy, with the central 68% of events.", 1, 3, (10.2, 3)) as axes:
+    caption = "Medians against energy, with the central 68% of events."
+    with page.figure("errors", caption, 1, 3, (10.2, 3), fixed=True) as axes:
         for axis, (title, curves) in zip(axes, panels.items(), strict=True):
             for label, values in curves.items():
                 _draw_band(
@@ -149,7 +150,7 @@ def _add_stability(page: Page, events: pd.DataFrame) -> None:
     shown = {"radius": "radius (mm)", "energy_pred": "energy (keV)", "misfit": "position χ²"}
     shown = {name: label for name, label in shown.items() if name in events}
     caption = "The usable events through the run: their number, and their medians with the central 68%."
-    with page.figure("stability", caption, 1, 1 + len(shown), (10.2, 2.6)) as axes:
+    with page.figure("stability", caption, 1, 1 + len(shown), (10.2, 2.6), fixed=True) as axes:
         axes[0].stairs(np.histogram(across, edges)[0], edges, fill=True, color=_GREY)
         axes[0].set(ylabel="events")
         for axis, (name, label) in zip(axes[1:], shown.items(), strict=True):

@@ -15,6 +15,7 @@ _ACROSS = 3
 _COLOURS_A_SIDE = 6
 _ZOOM = (-0.25, 1.5)  # the window round a pulse, in units of the time from its first crossing to its last
 _MARGIN = 0.06
+_TIME_LABEL = "time from the trigger (ms)"
 
 
 def add_event(page: Page, event: Preview) -> None:
@@ -32,8 +33,12 @@ def add_event(page: Page, event: Preview) -> None:
         _whole(axes[0], event, shown)
         if has_pulse:
             _edges(axes[1], event, shown)
-        for axis, row in zip(axes[1 + has_pulse :], shown, strict=False):
-            _trace(axis, event, row)
+        for place, row in enumerate(shown, start=1 + has_pulse):
+            _trace(axes[place], event, row)
+            if place + _ACROSS >= panels:
+                axes[place].set(xlabel=_TIME_LABEL)
+            if place % _ACROSS == 0 or row == shown[0]:
+                axes[place].set(ylabel="signal (file's units)")
         for axis in axes[panels:]:
             axis.remove()
         figure = axes[0].figure
@@ -69,7 +74,7 @@ def _whole(axis: Any, event: Preview, shown: list[int]) -> None:
         level = event.smooth[row] - event.baseline[row]
         axis.plot(1e3 * event.time, level, lw=0.9, label=event.channels[row], rasterized=True, **_style(row))
     axis.axvspan(*1e3 * event.baseline_window, color="#e8e8e8", zorder=0)
-    axis.set(title="whole traces; baseline shaded", xlabel="time from the trigger (ms)", ylabel="filtered signal")
+    axis.set(title="whole traces; baseline shaded", xlabel=_TIME_LABEL, ylabel="filtered signal")
 
 
 def _edges(axis: Any, event: Preview, shown: list[int]) -> None:
@@ -83,12 +88,12 @@ def _trace(axis: Any, event: Preview, row: int) -> None:
     near = _zoomed(event)
     time = 1e3 * event.time[near]
     levels = event.baseline[row] + _SHARES * event.height[row]
-    axis.plot(time, event.raw[row, near], color="#c4c4c4", lw=0.5, label="trace", rasterized=True)
+    axis.plot(time, event.raw[row, near], color="#c4c4c4", lw=0.5, label="trace")
     axis.plot(time, event.smooth[row, near], color=COLOURS[0], lw=1, label="filtered")
     axis.plot(time, event.fit[row, near], "--", color=COLOURS[2], lw=1, label="template fit")
     axis.axhline(event.baseline[row], color="black", lw=0.6, label="baseline")
     axis.plot(1e3 * event.crossings[row], levels, "o", ms=2.5, color=COLOURS[3], label="crossings")
-    axis.set(title=event.channels[row], xlabel="time from the trigger (ms)", ylabel="signal (file's units)")
+    axis.set(title=event.channels[row])
     values = event.raw[row, near]
     if np.isfinite(values).all() and (span := np.ptp(values)):
         axis.set_ylim(values.min() - _MARGIN * span, values.max() + _MARGIN * span)

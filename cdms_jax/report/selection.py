@@ -6,6 +6,7 @@ import pandas as pd
 from cdms_jax.errors import CdmsError
 from cdms_jax.report.clocks import add_clocks
 from cdms_jax.report.page import COLOURS, Page
+from cdms_jax.report.plots import logarithmic
 from cdms_jax.selection.cuts import cut_flow
 from cdms_jax.selection.drift import Drift
 from cdms_jax.selection.maps import projective_maps
@@ -48,7 +49,7 @@ def _add_cuts(page: Page, selection: Selection) -> None:
             axis.stairs(np.histogram(shown[kept], edges)[0], edges, color=COLOURS[0], label="kept by all cuts")
             axis.vlines(limits, 0, 1, transform=axis.get_xaxis_transform(), color=COLOURS[3], ls="--", lw=1)
             axis.set(xlabel=_LABELS[name], ylabel="events", ylim=(0.5, len(kept) + 1))
-            axis.set_yscale("log")
+            logarithmic(axis)
         axes[0].legend(loc="upper right")
         for axis in axes[count:]:
             axis.remove()
@@ -78,7 +79,8 @@ def _add_gains(page: Page, drift: Drift, channels: tuple[str, ...]) -> None:
     with page.figure("gain", caption, size=(8, 3.4)) as (axis,):
         for index, (name, gain, error) in enumerate(zip(channels, gains, errors, strict=True)):
             (line,) = axis.plot(hours, gain, ("-", "--", ":")[index % 3], label=name)
-            axis.fill_between(hours, gain - error, gain + error, color=line.get_color(), alpha=_ERROR_ALPHA, lw=0)
+            band = {"color": line.get_color(), "alpha": _ERROR_ALPHA, "lw": 0, "rasterized": True}
+            axis.fill_between(hours, gain - error, gain + error, **band)
         axis.set(xlabel="time of data taking (h)", ylabel="relative gain")
         axis.ticklabel_format(useOffset=False)
         axis.legend(loc="center left", bbox_to_anchor=(1, 0.5))
