@@ -40,16 +40,15 @@ def measure(
     """Measure any number of events. Those `at_trigger` are fitted without a delay."""
     fixed = np.zeros(len(traces), bool) if at_trigger is None else at_trigger
 
-    def run(events: slice, most: int) -> Measurement:
+    def run(events: slice, size: int) -> Measurement:
         some = traces[events]
-        size = runtime.padded_size(len(some), most)
         raw, undelayed = runtime.padded((_for_device(some, windows), fixed[events]), size)
         on_one_cpu = runtime.on_cpu() and jax.local_device_count() == 1
         inputs = runtime.to_devices_split((Uncopied.of(raw) if on_one_cpu else raw, undelayed))
         result = on_device(*inputs, filters, windows)
         return runtime.take(jax.device_get(result), slice(len(some)))
 
-    size = events_per_call(*traces.shape[1:])
+    size = runtime.piece_size(len(traces), events_per_call(*traces.shape[1:]))
     pieces = list(_batches(size, _CHUNKS_A_CALL if runtime.on_cpu() else 1).map(run, len(traces)))
     return pieces[0] if len(pieces) == 1 else runtime.concatenated(pieces)
 

@@ -10,6 +10,7 @@ from cdms_jax.runtime.batches import (
     over_rows,
     padded,
     padded_size,
+    piece_size,
     take,
 )
 from cdms_jax.runtime.devices import (
@@ -47,6 +48,7 @@ __all__ = [
     "over_rows",
     "padded",
     "padded_size",
+    "piece_size",
     "solve_positive",
     "take",
     "to_device",

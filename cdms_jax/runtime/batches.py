@@ -37,11 +37,22 @@ def padded_size(count: int, most: int) -> int:
 
     A CPU has just the one, as its calls are short beside the time that another program takes to compile.
     """
-    devices = jax.local_device_count()
     size = most
-    while not on_cpu() and (smaller := size // (_SIZE_STEP * devices) * devices) >= max(count, _FEWEST_ITEMS):
+    while count <= (smaller := _next_size(size)) < size:
         size = smaller
     return size
+
+
+def piece_size(count: int, most: int) -> int:
+    """For items that are costly to pad: too few for a full call go in several of the next size."""
+    return most if count >= most else padded_size(count, _next_size(most))
+
+
+def _next_size(size: int) -> int:
+    """The size itself, if there is none below it."""
+    devices = jax.local_device_count()
+    smaller = size // (_SIZE_STEP * devices) * devices
+    return size if on_cpu() or smaller < _FEWEST_ITEMS else smaller
 
 
 class Batches:

@@ -49,6 +49,14 @@ def test_few_events_take_a_small_call_and_give_the_cpus_answers(traces, table, a
     np.testing.assert_allclose(measured.amplitudes, expected.amplitudes, atol=0.05)
 
 
+def test_a_batch_that_is_not_full_goes_in_pieces_of_the_next_size(traces, accelerator):
+    many = np.tile(traces, (4, 1, 1))
+    expected = batch.measure(many, None, WINDOWS)
+    sizes = accelerator(room=10**6)
+    np.testing.assert_allclose(batch.measure(many, None, WINDOWS).height, expected.height, rtol=1e-6)
+    assert sizes == [batch.events_per_call(*many.shape[1:]) // 8] * 3
+
+
 def test_a_device_that_runs_out_of_memory_gets_smaller_batches_from_then_on(traces, accelerator):
     expected = batch.measure(traces, None, WINDOWS)
     sizes = accelerator(room=20)
