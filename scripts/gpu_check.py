@@ -25,7 +25,7 @@ from cdms_jax.pulses import batch
 from cdms_jax.pulses.settings import PulseSettings, windows_for
 from scripts.benchmarks.markdown import markdown
 from scripts.benchmarks.own_model import Dnn2
-from scripts.benchmarks.timing import first_and_best
+from scripts.benchmarks.timing import clock_of, in_turn
 
 _QUICK = {"features": "reduced", "seeds": 3, "split": {"inner_folds": 2}}
 _SHORT = {"epochs": 3}
@@ -98,13 +98,13 @@ def timings(folder, events, *, whole):
 
 
 def _rate(work, function, events, least=None):
-    _, first, best = first_and_best(function, repeats=2)
+    [(_, first, best)] = in_turn(clock_of(function), rounds=2)
     target = (f"≥ {least:,}", _said(events / best >= least)) if least else ("", "")
     return work, f"{events / best:,.0f} events/s", *target, first
 
 
 def _duration(work, function, most=None):
-    _, first, best = first_and_best(function, repeats=1)
+    [(_, first, best)] = in_turn(clock_of(function), rounds=1)
     target = (f"≤ {most}", _said(best <= most)) if most else ("", "")
     return work, f"{best:.1f} s", *target, first
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import time
@@ -24,21 +25,26 @@ _EVENTS = {
     "mid.bz2": (5000,),
     **dict.fromkeys(("npy", "npz", "zstd.h5", "pytesdaq.hdf5", "root", "rntuple.root"), (20_000,)),
 }
+_WARM_RUNS = 3  # of the short commands with a target for their time
 _FACE = {"detector": "hv12", "seed": 12}
 
 
-def timed(folder, label, *words, output=None, cold=True):
-    """With `cold`, a first run starts from an empty cache. Otherwise the case before has left all that it needs."""
+def timed(folder, label, *words, output=None, cold=True, warm=1):
+    """With `cold`, a first run starts from an empty cache. Otherwise the case before has left all that it needs.
+
+    Of the `warm` runs, the median time and the largest memory count.
+    """
     cache = folder / "cache"
     if cold:
         shutil.rmtree(cache, ignore_errors=True)
-    runs = [_run(folder, words, output) for _ in range(1 + cold)]
+    runs = [_run(folder, words, output) for _ in range(cold + warm)]
+    seconds, megabytes = zip(*runs[-warm:], strict=True)
     print(f"{time.strftime('%X')} {label}: {runs}", file=sys.stderr)
     return {
         "command": label,
         "cold (s)": runs[0][0] if cold else "",
-        "warm (s)": runs[-1][0],
-        "warm peak memory (MB)": round(runs[-1][1]),
+        "warm (s)": statistics.median(seconds),
+        "warm peak memory (MB)": round(max(megabytes)),
     }
 
 
@@ -57,7 +63,9 @@ def extracting(folder):
     def case(name, suffix, block, count, *, cold, output="out.parquet", **layout):
         path = folder / f"traces.{suffix}"
         write_traces(path, block[:count], max(1, count // len(block)), **layout)
-        row = timed(folder, f"`extract` {name}, {count:,} events", "extract", path, output=output, cold=cold)
+        label = f"`extract` {name}, {count:,} events"
+        warm = _WARM_RUNS if count == 100_000 else 1
+        row = timed(folder, label, "extract", path, output=output, cold=cold, warm=warm)
         path.unlink()
         return row
 
@@ -77,7 +85,7 @@ def training(folder):
     path = folder / "rows.parquet"
     each = "split=leave_one_out"
     yield timed(folder, "`train`", "train", output="run")
-    yield timed(folder, f"`train {each}`", "train", each, output="run")
+    yield timed(folder, f"`train {each}`", "train", each, output="run", warm=_WARM_RUNS)
     write_rows(path, scan, 20_000, positions=100)
     yield timed(folder, f"`train {each}`, 100 positions, 20,000 rows", "train", path, each, output="run")
     write_rows(path, scan, 200_000, positions=200)
@@ -86,9 +94,8 @@ def training(folder):
     )
     for rows in (100_000, 1_000_000):
         write_rows(path, scan, rows)
-        yield timed(
-            folder, f"`train model=ols seeds=50`, {rows:,} rows", "train", path, "model=ols", "seeds=50", output="run"
-        )
+        label = f"`train model=ols seeds=50`, {rows:,} rows"
+        yield timed(folder, label, "train", path, "model=ols", "seeds=50", output="run", warm=_WARM_RUNS)
     short = ("seeds=10", "trainer.epochs=100")
     yield timed(folder, "`train model=dnn2`, 10 seeds of 100 epochs", "train", "model=dnn2", *short, output="run")
     own = ("model._target_=scripts.benchmarks.own_model.Dnn2", "features=reduced", *short)
@@ -102,7 +109,8 @@ def predicting(folder):
     for rows in (1, 200_000, 2_000_000):
         write_rows(path, scan, rows)
         label = f"`predict`, {rows:,} row{'s' * (rows > 1)}"
-        yield timed(folder, label, "predict", run, path, output="out.parquet", cold=rows < 2_000_000)
+        warm = _WARM_RUNS if rows == 1 else 1
+        yield timed(folder, label, "predict", run, path, output="out.parquet", cold=rows < 2_000_000, warm=warm)
     for rows in (20_000, 200_000):
         write_rows(path, scan, rows)
         yield timed(folder, f"`select`, {rows:,} rows", "select", path, output="out.parquet", cold=False)
@@ -128,7 +136,7 @@ def physics(folder):
 
 def studies(folder):
     yield timed(folder, "`--help`", "--help")
-    yield timed(folder, "`demo`", "demo", output="demo")
+    yield timed(folder, "`demo`", "demo", output="demo", warm=_WARM_RUNS)
     analyses = "analyses=[data,analytic,linear,importance,networks,default,clocks]"
     yield timed(folder, "`reproduce`, without symbolic regression", "reproduce", analyses, output="study")
 

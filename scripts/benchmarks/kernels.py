@@ -1,6 +1,5 @@
 """Each kind of work beside its peer, on the same input, after checking that both give the same answers."""
 
-import functools
 import itertools
 from typing import NamedTuple
 
@@ -18,7 +17,7 @@ from cdms_jax.models.moments import moments_of
 from scripts.benchmarks import peers
 from scripts.benchmarks.inputs import example_traces
 from scripts.benchmarks.own_model import Dnn2
-from scripts.benchmarks.timing import first_and_best, on_every_core
+from scripts.benchmarks.timing import clock_of, in_turn, on_every_core
 
 EVENTS = 100_000
 PEER_EVENTS = 1000
@@ -61,20 +60,24 @@ def extraction(folder):
         ("All that `extract` does by default", {}, "+ QETpy's OFnxm", 25, 50),
     )
     for work, settings, peer, must, goal in cases:
-        table, first, best = first_and_best(functools.partial(cdms.extract, traces, **settings), repeats=2)
-        yield Row(work, "events/s", EVENTS / best, peer, _peer_rate(traces, table), must, goal, first - best)
+        table, first = clock_of(cdms.extract, traces, **settings)()
+        with _extracting_peer(traces, table) as peers_clock:
+            ours, theirs = in_turn(clock_of(cdms.extract, traces, **settings), peers_clock, rounds=3)
+        _require_same_pulses(traces, table, *theirs.result[0])
+        yield Row(work, "events/s", EVENTS / ours.best, peer, _peer_rate(theirs), must, goal, first - ours.best)
 
 
 def precision_of_the_peer(folder):
     """A sentence on what float64 costs the crossings' peer."""
     traces = example_traces(folder, PEER_EVENTS)
     table = cdms.extract(traces, amplitudes=False)
-    single, double = (_peer_rate(traces, table, dtype) for dtype in (np.float32, np.float64))
+    with _extracting_peer(traces, table) as narrow, _extracting_peer(traces, table, np.float64) as wide:
+        single, double = map(_peer_rate, in_turn(narrow, wide, rounds=3))
     return f"Timed once more, the crossings' peer does {single:,.0f} events/s in float32 and {double:,.0f} in float64."
 
 
-def _peer_rate(traces, table, dtype=np.float32):
-    """Events a second, for what this table holds."""
+def _extracting_peer(traces, table, dtype=np.float32):
+    """For what this table holds."""
     fits = []
     if "PAamp" in table:
         calibration = cdms.calibration_of(table)
@@ -82,8 +85,14 @@ def _peer_rate(traces, table, dtype=np.float32):
         if calibration.basis:
             templates, csd = peers.multi_template_inputs(calibration.basis)
             fits.append((templates[:, :PEER_TEMPLATES], csd))
-    shares = [(traces[:PEER_EVENTS], dtype, *fits)] * runtime.cores()
-    ((times, amplitudes), *_), seconds = on_every_core(peers.in_batches, shares)
+    return on_every_core(peers.in_batches, [(traces[:PEER_EVENTS], dtype, *fits)] * runtime.cores())
+
+
+def _peer_rate(timed):
+    return len(timed.result) * PEER_EVENTS / timed.best
+
+
+def _require_same_pulses(traces, table, times, amplitudes):
     ours = table[:PEER_EVENTS]
     crossings = ours[[f"P{channel}{crossing}" for channel in "ABCDF" for crossing in CROSSINGS]].to_numpy()
     # A peak that is flat to float32's precision may move by one sample.
@@ -91,8 +100,7 @@ def _peer_rate(traces, table, dtype=np.float32):
     exact = peers.crossings(traces[:PEER_EVENTS])
     assert np.abs(crossings.reshape(times.shape) - exact)[..., interpolated].max() < 0.02e-6
     assert np.abs(times - exact)[..., interpolated].max() < 0.05e-6  # the peer's own rounding in float32
-    assert not fits or np.allclose(ours.filter(regex="amp$"), amplitudes[..., 0], rtol=1e-4)
-    return len(shares) * PEER_EVENTS / seconds
+    assert "PAamp" not in table or np.allclose(ours.filter(regex="amp$"), amplitudes[..., 0], rtol=1e-4)
 
 
 def _splits(scan, features):
@@ -104,30 +112,23 @@ def _splits(scan, features):
 def networks(folder):
     scan = cdms.published_scan()
     data = _splits(scan, "reduced")
-
-    @functools.cache
-    def peer(depth):
-        shares = [
-            (data.x, data.y, data.train_events(seed), data.validation_events(seed), depth, PEER_EPOCHS, seed)
-            for seed in range(runtime.cores())
-        ]
-        errors, seconds = on_every_core(peers.torch_network, shares)
-        return errors, len(shares) * PEER_EPOCHS / seconds
-
+    seeds = range(runtime.cores())
+    splits_of_peer = [(data.x, data.y, data.train_events(seed), data.validation_events(seed)) for seed in seeds]
     for work, model, depth, must, goal in (
         ("DNN-2, 50 seeds", "dnn2", 2, 45, 100),
         ("DNN-5, 50 seeds", "dnn5", 5, 20, 40),
         ("A user's own Flax module of DNN-2's shape", Dnn2(), 2, 15, 30),
     ):
         settings = {"model": model, "features": "reduced", "seeds": SEEDS, "align_clocks": False}
-        short, long = (functools.partial(cdms.train, scan, **settings, trainer={"epochs": count}) for count in EPOCHS)
-        _, first, short_s = first_and_best(short, repeats=2)
-        run, *long_s = first_and_best(long, repeats=1)
-        errors, theirs = peer(depth)
-        ours = run.history["validation"][:, :PEER_EPOCHS].min(axis=1)
-        assert abs(np.mean(errors) - ours.mean()) < 3 * ours.std(), (errors, ours)
-        rate = SEEDS * np.ptp(EPOCHS) / (min(long_s) - short_s)
-        yield Row(work, "seed-epochs/s", rate, "PyTorch", theirs, must, goal, first - short_s)
+        clocks = [clock_of(cdms.train, scan, **settings, trainer={"epochs": count}) for count in EPOCHS]
+        shares = [(*split, depth, PEER_EPOCHS, seed) for seed, split in enumerate(splits_of_peer)]
+        with on_every_core(peers.torch_network, shares) as peers_clock:
+            short, long, theirs = in_turn(*clocks, peers_clock, rounds=2)
+        errors = long.result.history["validation"][:, :PEER_EPOCHS].min(axis=1)
+        assert abs(np.mean(theirs.result) - errors.mean()) < 3 * errors.std(), (theirs.result, errors)
+        rate = SEEDS * np.ptp(EPOCHS) / (long.best - short.best)
+        peers_rate = len(shares) * PEER_EPOCHS / theirs.best
+        yield Row(work, "seed-epochs/s", rate, "PyTorch", peers_rate, must, goal, short.first - short.best)
 
 
 def regressions(folder):
@@ -139,21 +140,20 @@ def regressions(folder):
         moments = moments_of(data)
         return np.hstack([Ridge().path(moments, [0, *RIDGE]).weights, Lasso().path(moments, LASSO).weights])[..., 0]
 
-    weights, first, best = first_and_best(paths, repeats=7)
     shares = [(peers.linear_paths, data.x, data.y[:, 0], some, RIDGE, LASSO) for some in np.array_split(events, cores)]
-    theirs, seconds = on_every_core(peers.over_splits, shares)
-    assert np.allclose(weights, np.concatenate(theirs), atol=1e-4)
+    with on_every_core(peers.over_splits, shares) as peers_clock:
+        (weights, first, best), theirs = in_turn(clock_of(paths), peers_clock, rounds=7)
+    assert np.allclose(weights, np.concatenate(theirs.result), atol=1e-4)
     work = "OLS, 20 Ridge and 20 Lasso strengths, 50 splits"
-    yield Row(work, "splits/s", SEEDS / best, "scikit-learn", SEEDS / seconds, 6, 10, first - best)
+    yield Row(work, "splits/s", SEEDS / best, "scikit-learn", SEEDS / theirs.best, 6, 10, first - best)
 
-    kept, first, best = first_and_best(lambda: Pruned().prune(moments_of(data)).kept, repeats=7)
-    theirs, seconds = on_every_core(
-        peers.over_splits, [(peers.vif_pruning, data.x, None, [one]) for one in events[:cores]]
-    )
-    assert list(itertools.chain(*theirs)) == [np.flatnonzero(mask).tolist() for mask in kept[:cores]]
-    yield Row(
-        "VIF pruning, 50 splits", "splits/s", SEEDS / best, "statsmodels", cores / seconds, 1280, None, first - best
-    )
+    pruning = clock_of(lambda: Pruned().prune(moments_of(data)).kept)
+    shares = [(peers.vif_pruning, data.x, None, [one]) for one in events[:cores]]
+    with on_every_core(peers.over_splits, shares) as peers_clock:
+        (kept, first, best), theirs = in_turn(pruning, peers_clock, rounds=3)
+    assert list(itertools.chain(*theirs.result)) == [np.flatnonzero(mask).tolist() for mask in kept[:cores]]
+    work = "VIF pruning, 50 splits"
+    yield Row(work, "splits/s", SEEDS / best, "statsmodels", cores / theirs.best, 1280, None, first - best)
 
 
 GROUPS = (extraction, networks, regressions)

@@ -1,25 +1,34 @@
-"""Clocks for the benchmarks."""
+"""Clocks for the benchmarks. A clock does its work once, and returns the result and the seconds."""
 
+import functools
 import multiprocessing
 import os
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
 
 
-def first_and_best(function, repeats=3):
-    """The result, the seconds of the first call (which compiles), and the best of the later calls."""
-    seconds = []
-    for _ in range(1 + repeats):
-        start = time.perf_counter()
-        result = function()
-        seconds.append(time.perf_counter() - start)
-    return result, seconds[0], min(seconds[1:])
+class Timed(NamedTuple):
+    result: Any
+    first: float  # the seconds of the first call, which compiles
+    best: float  # of the later calls
 
 
-def _warmed(function, arguments):
-    result, _, best = first_and_best(lambda: function(*arguments), repeats=2)
-    return result, best
+def clock_of(function, *arguments, **named):
+    return functools.partial(_timed_once, functools.partial(function, *arguments, **named))
+
+
+def _timed_once(function):
+    start = time.perf_counter()
+    result = function()
+    return result, time.perf_counter() - start
+
+
+def in_turn(*clocks, rounds):
+    """A round to warm up, and then so many more. Taking turns, all meet the same slow spells of the machine."""
+    laps = [[clock() for clock in clocks] for _ in range(1 + rounds)]
+    return [Timed(*first, min(seconds for _, seconds in later)) for first, *later in zip(*laps, strict=True)]
 
 
 @contextmanager
@@ -37,8 +46,16 @@ def _peers_environment():
         os.environ.update(before)
 
 
+@contextmanager
 def on_every_core(function, shares):
-    """A peer at its best: one warmed-up process for each share of the work, all at once. Gives results and seconds."""
-    with _peers_environment(), ProcessPoolExecutor(len(shares), multiprocessing.get_context("spawn")) as pool:
-        results, seconds = zip(*pool.map(_warmed, [function] * len(shares), shares), strict=True)
-    return results, max(seconds)
+    """The clock of a peer at its best: one process for each share of the work, all at once."""
+    spawn = multiprocessing.get_context("spawn")
+    with _peers_environment(), ExitStack() as stack:
+        workers = [(stack.enter_context(ProcessPoolExecutor(1, spawn)), clock_of(function, *one)) for one in shares]
+
+        def clock():
+            running = [worker.submit(own_clock) for worker, own_clock in workers]
+            results, seconds = zip(*(one.result() for one in running), strict=True)
+            return results, max(seconds)
+
+        yield clock
