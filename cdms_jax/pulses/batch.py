@@ -44,7 +44,7 @@ def measure(
         some = traces[events]
         raw, undelayed = runtime.padded((_for_device(some, windows), fixed[events]), size)
         on_one_cpu = runtime.on_cpu() and jax.local_device_count() == 1
-        inputs = runtime.to_devices_split((Uncopied.of(raw) if on_one_cpu else raw, undelayed))
+        inputs = (Uncopied.of(raw), undelayed) if on_one_cpu else runtime.to_devices_split((raw, undelayed))
         result = on_device(*inputs, filters, windows)
         return runtime.take(jax.device_get(result), slice(len(some)))
 

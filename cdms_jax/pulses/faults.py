@@ -128,6 +128,7 @@ def _second_rise(pulse: Pulse, until: Float[Array, ""], windows: Windows) -> Flo
     number = jnp.arange(-lags[-1], count + lags[-1], dtype=jnp.float32)
     watched = (number >= windows.baseline[0] // size) & (number * size < until)
     high = jnp.where(watched, jnp.pad(pulse.high, lags[-1]), 0.0)
+    high = jax.lax.optimization_barrier(high)  # or it would be masked afresh for every lag
     later, earlier = (
         functools.reduce(jnp.maximum, (high[lags[-1] + way * lag :][:count] for lag in lags)) for way in (1, -1)
     )
