@@ -76,7 +76,7 @@ def find_faults(
     # What may be left of the pulse at the end, allowing its tail to slow threefold after f20.
     remains = 0.2 * 2 ** ((pulse.peak + at["f20"] - windows.watch) / (3 * (at["f20"] - at["f40"])))
     found = {
-        Fault.NOT_FINITE: jnp.issubdtype(raw.dtype, jnp.floating) and ~jnp.isfinite(raw.astype(jnp.float32).sum()),
+        Fault.NOT_FINITE: jnp.issubdtype(raw.dtype, jnp.floating) and ~jnp.isfinite(_power(raw)),
         Fault.FLAT: pulse.height == 0,
         Fault.WRAPPED: _is_wrapped(raw, near, pulse, windows),
         Fault.NO_PULSE: ~(jnp.minimum(pulse.height, _steepest_change(pulse)) > significant),
@@ -92,6 +92,11 @@ def find_faults(
         Fault.FAINT: pulse.height < _FAINT * significant,
     }
     return bits(found)
+
+
+def _power(raw: Real[Array, " sample"]) -> Float[Array, ""]:
+    """Beyond float32 for samples so large that the fits would overflow."""
+    return (raw.astype(jnp.float32) ** 2).sum()
 
 
 def _noise(pulse: Pulse) -> Float[Array, ""]:

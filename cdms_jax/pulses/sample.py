@@ -13,6 +13,7 @@ from cdms_jax.pulses.settings import Windows
 
 ENOUGH = 20  # pulses for a template, or traces for a noise spectrum
 _UNUSUAL_HEIGHT = 2.0  # times the median of the random triggers' largest excursions
+_UNUSUAL_NOISE = 3.0  # times the median of a channel's baselines
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,12 +30,13 @@ class Sample:
     @cached_property
     def clean(self) -> Bool[np.ndarray, "event channel"]:
         """The traces with a pulse that can be timed, and no fault."""
-        return (self.verdict == 0) & ~self.is_random[:, None]
+        return (self.verdict == 0) & ~self.is_random[:, None] & ~self._is_noisy
 
     @cached_property
     def sound(self) -> Bool[np.ndarray, "event channel"]:
         """The traces without a fault, whether or not they show a pulse."""
-        return self.clean | (self.verdict == Fault.NO_PULSE) | (self.randoms[:, None] & self._recorded)
+        pulseless = (self.verdict == Fault.NO_PULSE) & ~self._is_noisy
+        return self.clean | pulseless | (self.randoms[:, None] & self._recorded)
 
     @cached_property
     def randoms(self) -> Bool[np.ndarray, " event"]:
@@ -50,9 +52,17 @@ class Sample:
         return ~flags.has(self.timing.faults, UNREADABLE)
 
     @cached_property
+    def _is_noisy(self) -> Bool[np.ndarray, "event channel"]:
+        """Faults are judged by a trace's own noise, so a burst of it passes, and one would outweigh all the others."""
+        with np.errstate(invalid="ignore", over="ignore"):
+            noise = self.traces[..., slice(*self.windows.baseline)].std(axis=2, dtype=np.float64)
+        usual = np.ma.median(np.ma.array(noise, mask=~self._recorded), axis=0).filled(0)
+        return (noise > _UNUSUAL_NOISE * usual) & (usual > 0)
+
+    @cached_property
     def empty(self) -> Bool[np.ndarray, " event"]:
         """The events in which no channel shows a pulse. They may still hold one that is too weak for timing."""
-        return np.all(np.isin(self.verdict, (Fault.NO_PULSE, Fault.FLAT)), axis=1)
+        return np.all(np.isin(self.verdict, (Fault.NO_PULSE, Fault.FLAT)) & ~self._is_noisy, axis=1)
 
     def levelled(self, events: Bool[np.ndarray, " event"], channel: int) -> Float[np.ndarray, "chosen sample"]:
         """Some traces less their baselines, with the stale samples set to zero."""

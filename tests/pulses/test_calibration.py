@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
@@ -37,6 +38,26 @@ def test_planted_template_noise_and_amplitudes_come_back(empty):
     assert calibration.noise_psd[:, 5:].mean() == pytest.approx(6.0**2 / 1.25e6, rel=0.03)
     np.testing.assert_allclose(table["PAamp"][:150], heights, rtol=0.01)
     assert table["PAchi2"].median() == pytest.approx(4096, rel=0.06)
+
+
+BURSTS = {
+    "garbage": lambda random: random.uniform(-6e4, 6e4, 4096),
+    "hum": lambda _: 3000 * np.sin(np.arange(4096) / 40),
+    "near_overflow": lambda random: random.uniform(-1e30, 1e30, 4096),
+}
+
+
+@pytest.mark.parametrize("burst", BURSTS)
+def test_a_burst_of_noise_in_two_events_changes_no_other(simulated_file, burst):
+    with h5py.File(simulated_file) as file:
+        raw = file["traces"][::3].astype(np.float32)
+    expected = cdms.extract(raw[2:])
+    raw[:2, 1] += BURSTS[burst](np.random.default_rng(0))
+    table = cdms.extract(raw)
+    assert (table["flags"][:2] != "").all()
+    assert table["flags"][2:].tolist() == expected["flags"].tolist()
+    columns = ["PBamp", "PBamp0", "PBchi2", "fit_chi2"]
+    np.testing.assert_allclose(table[columns][2:], expected[columns], rtol=0.02)
 
 
 @pytest.mark.parametrize("name", ["first.parquet", "first.csv"])
