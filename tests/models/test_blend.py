@@ -100,6 +100,14 @@ def test_background_in_the_scan_costs_little():
     assert with_background < 1.25 * clean
 
 
+def test_one_corrupt_value_does_not_move_the_other_events():
+    table = curved_table(1)
+    corrupt = table.copy()
+    corrupt.loc[450, "f2"] = 1e9
+    clean, spoilt = (predictions(one)["y_pred"].drop(450) for one in (table, corrupt))
+    np.testing.assert_allclose(spoilt, clean, atol=0.1)
+
+
 def test_it_copes_with_three_positions_and_with_a_position_for_every_event():
     blend, ols = errors(samples.linear_table(3, noise=1.0))
     assert blend < 1.2 * ols
