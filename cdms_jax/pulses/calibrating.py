@@ -107,12 +107,12 @@ def _without_fast_noise(halves: Float[np.ndarray, "2 sample"], band: int) -> Flo
 def _noise(
     sample: Sample, whole: Bool[np.ndarray, " event"], sample_rate_hz: float, floor: Float[np.ndarray, " channel"]
 ) -> Float[np.ndarray, "channel frequency"]:
-    """From these whole traces if they are enough, and otherwise from the baselines."""
+    """From these events' whole traces where enough are sound, and otherwise from the baselines."""
     samples = sample.windows.samples
     rows = np.full((len(floor), samples // 2 + 1), np.nan)
     for channel, sound in enumerate(sample.sound.T):
-        if whole.sum() >= ENOUGH:
-            rows[channel] = noise.density(sample.levelled(whole, channel), samples, sample_rate_hz)
+        if (whole & sound).sum() >= ENOUGH:
+            rows[channel] = noise.density(sample.levelled(whole & sound, channel), samples, sample_rate_hz)
         elif sound.any():
             baselines = sample.traces[sound, channel, slice(*sample.windows.baseline)].astype(np.float64)
             rows[channel] = noise.density(baselines, samples, sample_rate_hz)

@@ -13,7 +13,8 @@ from cdms_jax.pulses.settings import Windows
 
 ENOUGH = 20  # pulses for a template, or traces for a noise spectrum
 _UNUSUAL_HEIGHT = 2.0  # times the median of the random triggers' largest excursions
-_UNUSUAL_NOISE = 3.0  # times the median of a channel's baselines
+_ODD_NOISE = 3.0  # a factor, either way, from the median of a channel's baselines
+_FEWEST_TYPICAL = 10  # pulses, for that median to be theirs alone
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,12 +31,12 @@ class Sample:
     @cached_property
     def clean(self) -> Bool[np.ndarray, "event channel"]:
         """The traces with a pulse that can be timed, and no fault."""
-        return (self.verdict == 0) & ~self.is_random[:, None] & ~self._is_noisy
+        return self._timed & ~self._has_odd_noise
 
     @cached_property
     def sound(self) -> Bool[np.ndarray, "event channel"]:
         """The traces without a fault, whether or not they show a pulse."""
-        pulseless = (self.verdict == Fault.NO_PULSE) & ~self._is_noisy
+        pulseless = (self.verdict == Fault.NO_PULSE) & ~self._has_odd_noise
         return self.clean | pulseless | (self.randoms[:, None] & self._recorded)
 
     @cached_property
@@ -52,17 +53,22 @@ class Sample:
         return ~flags.has(self.timing.faults, UNREADABLE)
 
     @cached_property
-    def _is_noisy(self) -> Bool[np.ndarray, "event channel"]:
-        """Faults are judged by a trace's own noise, so a burst of it passes, and one would outweigh all the others."""
+    def _timed(self) -> Bool[np.ndarray, "event channel"]:
+        return (self.verdict == 0) & ~self.is_random[:, None]
+
+    @cached_property
+    def _has_odd_noise(self) -> Bool[np.ndarray, "event channel"]:
+        """Faults are judged by a trace's own noise, so a burst of it passes, and so does an amplifier that is off."""
         with np.errstate(invalid="ignore", over="ignore"):
             noise = self.traces[..., slice(*self.windows.baseline)].std(axis=2, dtype=np.float64)
-        usual = np.ma.median(np.ma.array(noise, mask=~self._recorded), axis=0).filled(0)
-        return (noise > _UNUSUAL_NOISE * usual) & (usual > 0)
+        typical = np.where(self._timed.sum(axis=0) >= _FEWEST_TYPICAL, self._timed, self._recorded)
+        usual = np.ma.median(np.ma.array(noise, mask=~typical), axis=0).filled(0)
+        return ((noise > _ODD_NOISE * usual) | (noise < usual / _ODD_NOISE)) & (usual > 0)
 
     @cached_property
     def empty(self) -> Bool[np.ndarray, " event"]:
         """The events in which no channel shows a pulse. They may still hold one that is too weak for timing."""
-        return np.all(np.isin(self.verdict, (Fault.NO_PULSE, Fault.FLAT)) & ~self._is_noisy, axis=1)
+        return np.all(np.isin(self.verdict, (Fault.NO_PULSE, Fault.FLAT)), axis=1)
 
     def levelled(self, events: Bool[np.ndarray, " event"], channel: int) -> Float[np.ndarray, "chosen sample"]:
         """Some traces less their baselines, with the stale samples set to zero."""

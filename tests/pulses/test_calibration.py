@@ -60,6 +60,15 @@ def test_a_burst_of_noise_in_two_events_changes_no_other(simulated_file, burst):
     np.testing.assert_allclose(table[columns][2:], expected[columns], rtol=0.02)
 
 
+@pytest.mark.parametrize("empty", [0, 60], ids=["from_baselines", "from_empty_traces"])
+@pytest.mark.parametrize("noise", [0, 1], ids=["flat", "amplifier_off"])
+def test_lifeless_traces_are_no_sample_of_the_noise_even_if_they_are_most(empty, noise):
+    lifeless = noisy_events(200, height=0, noise=noise, seed=2)
+    raw = np.concatenate([noisy_events(100), noisy_events(empty, height=0, seed=1), lifeless])
+    noise_psd = cdms.calibration_of(cdms.extract(raw)).noise_psd
+    assert noise_psd[:, 5:].mean() == pytest.approx(6.0**2 / 1.25e6, rel=0.03)
+
+
 @pytest.mark.parametrize("name", ["first.parquet", "first.csv"])
 def test_a_saved_calibration_measures_a_single_event_exactly_as_before(traces, tmp_path, name):
     table = cdms.extract(traces)
