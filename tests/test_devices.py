@@ -156,20 +156,21 @@ def test_no_cpu_kernel_makes_a_batched_lapack_call(table, model, monkeypatch):
         return in_float64(kernel, *arguments)
 
     monkeypatch.setattr(runtime, "in_float64", recording)
-    cdms.train(table, **quick(model))
+    cdms.train(table, **quick(model) | {"features": "auto"})
     assert calls or not runtime.on_cpu()
     assert not [call for call in calls if re.search(r"tensor<(\d+x){3,}f64>", call)]
 
 
 def test_four_devices_give_the_results_of_one(simulated_file, table, tmp_path):
     """780 events and 7 or 3 seeds do not divide evenly among them."""
-    jobs = {"lasso": 7, "dnn2": 7, "blend": 3}
+    jobs = [quick(model) | {"seeds": seeds} for model, seeds in (("lasso", 7), ("dnn2", 7), ("blend", 3))]
+    jobs[-1]["features"] = "timing"  # whose program for one device other tests need too
     cdms.write_table(table, tmp_path / "one.parquet")
     code = f"""
 import jax, cdms_jax as cdms
 assert jax.local_device_count() == 4
 cdms.write_table(cdms.extract({str(simulated_file)!r}), "four.parquet")
-for settings in {[quick(model) | {"seeds": seeds} for model, seeds in jobs.items()]}:
+for settings in {jobs}:
     cdms.write_table(cdms.train("one.parquet", **settings).predictions, settings["model"] + ".parquet")
 """
     subprocess.run(
@@ -182,9 +183,9 @@ for settings in {[quick(model) | {"seeds": seeds} for model, seeds in jobs.items
     assert four["flags"].tolist() == table["flags"].tolist()
     for columns, tolerance in (("^P(?!.chi2)", 1e-5), ("chi2", 1e-3)):  # χ² is a difference of two large float32 sums
         np.testing.assert_allclose(four.filter(regex=columns), table.filter(regex=columns), rtol=tolerance, atol=1e-11)
-    for model, seeds in jobs.items():
-        one = cdms.train(table, seeds=seeds, **quick(model)).predictions
-        np.testing.assert_allclose(cdms.read_table(tmp_path / f"{model}.parquet")["y_pred"], one["y_pred"], atol=1e-4)
+    for settings in jobs:
+        four = cdms.read_table(tmp_path / f"{settings['model']}.parquet")
+        np.testing.assert_allclose(four["y_pred"], cdms.train(table, **settings).predictions["y_pred"], atol=1e-4)
 
 
 def test_fully_optimised_kernels_give_the_results_that_the_tests_see(traces, table, tmp_path):

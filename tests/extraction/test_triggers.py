@@ -3,9 +3,6 @@ import pytest
 
 import cdms_jax as cdms
 from cdms_jax.extraction.source import ExtractSettings, open_source
-from cdms_jax.features import CROSSINGS, TIME_ZERO
-from scripts.benchmarks import peers
-from tests.pulses.test_crossings import times_of
 from tests.samples import noisy_events, pulse
 
 PHYSICS, RANDOM, TEST = 1, 2, 6
@@ -35,34 +32,6 @@ def test_the_data_beat_the_file_and_a_setting_beats_the_data(tmp_path, caplog):
     assert trigger_of(tmp_path / "wrong.npz") == pytest.approx(2012, abs=40)
     assert cdms.extract(raw, pretrigger_samples=500, amplitudes=False)["flags"].str.contains("off_trigger").all()
     assert "Is detector.pretrigger_samples right?" in caplog.text
-
-
-def test_the_pulse_in_the_real_revd_file_gets_a_full_row_that_scipy_and_dspeed_agree_with(data):
-    path = data / "traces/51230216_125838_F0001.mid.gz"
-    table = cdms.extract(path)
-    with open_source(path, ExtractSettings()) as source:
-        raw = source.load(list(source.traces.loaders(1))[1]).traces
-    assert table["flags"].tolist() == ["random_trigger", ""]
-    assert table.iloc[1].notna().all()
-    assert table.filter(regex="amp$").notna().all(axis=None)
-    ours = times_of(table, source.channels)[1]
-    theirs = peers.crossings(raw, source.pretrigger_samples, source.sample_rate_hz)[0]
-    np.testing.assert_allclose(ours, theirs, atol=0.02e-6, rtol=0)
-    highest = source.channels.index("FS2")
-    assert ours[:, CROSSINGS.index(TIME_ZERO)].argmin() == highest
-    assert table["PFS2amp"][1] == pytest.approx(np.ptp(raw[0, highest, 16000:17000]), rel=0.03)
-
-
-def test_a_slow_digitiser_with_short_traces_needs_no_setting_but_its_rate():
-    raw = noisy_events(40, samples=400, start=150, rise=6.0, fall=40.0)
-    table = cdms.extract(raw, sample_rate_hz=20e3)
-    assert set(table["flags"]) == {""}
-    np.testing.assert_allclose(table["PBamp"], 2000, rtol=0.01)
-    np.testing.assert_allclose(table["PBamp0"], 2000, rtol=0.01)
-    theirs = peers.crossings(raw, cdms.calibration_of(table).pretrigger_samples, 20e3)
-    np.testing.assert_allclose(times_of(table, "ABC"), theirs, atol=1e-8)
-    with pytest.raises(cdms.CdmsError, match="in Hz"):
-        cdms.extract(raw, sample_rate_hz=20)
 
 
 def test_test_signals_stay_out_of_templates_and_randoms_give_the_noise_and_the_resolution(tmp_path):

@@ -77,7 +77,7 @@ def test_the_whole_lasso_path_is_that_of_lars(scan):
 
 @pytest.mark.parametrize("model", ["ols", "ridge", "lasso", "pruned", "blend"])
 def test_constant_and_duplicated_columns_do_no_harm(model):
-    table = samples.linear_table()
+    table = samples.linear_table(12, 100, 4)
     awkward = table.assign(f5=0.1, f6=table["f0"], f7=2 * table["f1"] - table["f2"] + 1e6)
     plain, run = (
         cdms.train(one, model=model, features=samples.own_features(one), split=QUICK) for one in (table, awkward)

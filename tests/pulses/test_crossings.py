@@ -5,7 +5,8 @@ import pytest
 from scipy.signal import butter, sosfiltfilt
 
 import cdms_jax as cdms
-from cdms_jax.features import CROSSINGS
+from cdms_jax.extraction.source import ExtractSettings, open_source
+from cdms_jax.features import CROSSINGS, TIME_ZERO
 from cdms_jax.pulses.filters import lowpass
 from scripts.benchmarks import peers
 from tests import samples
@@ -46,6 +47,34 @@ def test_other_digitisers_agree_with_scipy_and_dspeed(rate, length, trigger, cha
     table = cdms.extract(raw, sample_rate_hz=rate, pretrigger_samples=trigger, channels=names, amplitudes=False)
     assert (table["flags"] == "").all()
     np.testing.assert_allclose(times_of(table, names), peers.crossings(raw, trigger, rate), atol=0.02e-6, rtol=0)
+
+
+def test_the_pulse_in_the_real_revd_file_gets_a_full_row_that_scipy_and_dspeed_agree_with(data):
+    path = data / "traces/51230216_125838_F0001.mid.gz"
+    table = cdms.extract(path)
+    with open_source(path, ExtractSettings()) as source:
+        raw = source.load(list(source.traces.loaders(1))[1]).traces
+    assert table["flags"].tolist() == ["random_trigger", ""]
+    assert table.iloc[1].notna().all()
+    assert table.filter(regex="amp$").notna().all(axis=None)
+    ours = times_of(table, source.channels)[1]
+    theirs = peers.crossings(raw, source.pretrigger_samples, source.sample_rate_hz)[0]
+    np.testing.assert_allclose(ours, theirs, atol=0.02e-6, rtol=0)
+    highest = source.channels.index("FS2")
+    assert ours[:, CROSSINGS.index(TIME_ZERO)].argmin() == highest
+    assert table["PFS2amp"][1] == pytest.approx(np.ptp(raw[0, highest, 16000:17000]), rel=0.03)
+
+
+def test_a_slow_digitiser_with_short_traces_needs_no_setting_but_its_rate():
+    raw = samples.noisy_events(40, samples=400, start=150, rise=6.0, fall=40.0)
+    table = cdms.extract(raw, sample_rate_hz=20e3)
+    assert set(table["flags"]) == {""}
+    np.testing.assert_allclose(table["PBamp"], 2000, rtol=0.01)
+    np.testing.assert_allclose(table["PBamp0"], 2000, rtol=0.01)
+    theirs = peers.crossings(raw, cdms.calibration_of(table).pretrigger_samples, 20e3)
+    np.testing.assert_allclose(times_of(table, "ABC"), theirs, atol=1e-8)
+    with pytest.raises(cdms.CdmsError, match="in Hz"):
+        cdms.extract(raw, sample_rate_hz=20)
 
 
 def test_waveforms_drawn_through_real_events_give_their_points_back(scan):
