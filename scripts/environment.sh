@@ -8,8 +8,17 @@ is_new_enough() {
     "$1" -c "import sys; sys.exit(sys.version_info < (${release/./, }))"
 }
 
+# The package and each extra have a stamp: a copy of the pyproject.toml that they were installed from.
+is_installed() {
+    for part in "$@"; do
+        cmp -s "$root/pyproject.toml" "$venv/installed-$part" || return
+    done
+}
+
+# The arguments are extras.
 install() {
-    local extras=$1 python=${PYTHON:-python$release}
+    local python=${PYTHON:-python$release} extras
+    extras=$(IFS=,; echo "$*")
     if [ ! -x "$venv/bin/pip" ]; then
         if ! is_new_enough "$python"; then
             echo "cdms_jax needs Python $release. Name one with PYTHON=/path/to/python." >&2
@@ -20,10 +29,11 @@ install() {
         echo "$venv has a Python older than $release. Delete that folder, and run this again." >&2
         exit 1
     fi
-    local stamp="$venv/installed$extras"
-    if ! cmp -s "$root/pyproject.toml" "$stamp"; then
+    if ! is_installed package "$@"; then
         echo "Installing into $venv. This takes a minute or two, once." >&2
-        "$venv/bin/pip" install --quiet --disable-pip-version-check --editable "$root$extras"
-        cp "$root/pyproject.toml" "$stamp"
+        "$venv/bin/pip" install --quiet --disable-pip-version-check --editable "$root${extras:+[$extras]}"
+        for part in package "$@"; do
+            cp "$root/pyproject.toml" "$venv/installed-$part"
+        done
     fi
 }
