@@ -44,8 +44,8 @@ def measure(
         some = traces[events]
         raw, undelayed = runtime.padded((_for_device(some, windows), fixed[events]), size)
         on_one_cpu = runtime.on_cpu() and jax.local_device_count() == 1
-        inputs = (Uncopied.of(raw), undelayed) if on_one_cpu else runtime.to_devices_split((raw, undelayed))
-        result = on_device(*inputs, filters, windows)
+        sent, undelayed = (Uncopied.of(raw), undelayed) if on_one_cpu else runtime.to_devices_split((raw, undelayed))
+        result = on_device(sent, undelayed, filters, windows)
         return runtime.take(jax.device_get(result), slice(len(some)))
 
     size = runtime.piece_size(len(traces), events_per_call(*traces.shape[1:]))
