@@ -15,6 +15,15 @@ is_installed() {
     done
 }
 
+pip_install() {
+    "$venv/bin/pip" install --quiet --disable-pip-version-check "$@"
+}
+
+# `install` gives it the checkout with its extras. .ci/run has a quicker one.
+install_editable() {
+    pip_install --editable "$1"
+}
+
 # The arguments are extras.
 install() {
     local python=${PYTHON:-python$release} extras
@@ -31,7 +40,7 @@ install() {
     fi
     if ! is_installed package "$@"; then
         echo "Installing into $venv. This takes a minute or two, once." >&2
-        "$venv/bin/pip" install --quiet --disable-pip-version-check --editable "$root${extras:+[$extras]}"
+        install_editable "$root${extras:+[$extras]}"
         for part in package "$@"; do
             cp "$root/pyproject.toml" "$venv/installed-$part"
         done
