@@ -69,6 +69,25 @@ def test_lifeless_traces_are_no_sample_of_the_noise_even_if_they_are_most(empty,
     assert noise_psd[:, 5:].mean() == pytest.approx(6.0**2 / 1.25e6, rel=0.03)
 
 
+def test_random_triggers_with_the_amplifier_off_are_no_sample_of_the_noise(tmp_path):
+    off = noisy_events(20, height=0, noise=1, seed=2)
+    raw = np.concatenate([noisy_events(100), noisy_events(40, height=0, seed=1), off])
+    with h5py.File(tmp_path / "run.h5", "w") as file:
+        file["traces"] = raw
+        file["trigger_type"] = np.repeat([1, 2], [100, 60])
+    noise_psd = cdms.calibration_of(cdms.extract(tmp_path / "run.h5")).noise_psd
+    assert noise_psd[:, 5:].mean() == pytest.approx(6.0**2 / 1.25e6, rel=0.03)
+
+
+@pytest.mark.parametrize("glitches", [25, 200])
+def test_glitches_are_flagged_and_shape_no_template_even_if_they_are_most(glitches):
+    raw = np.concatenate([noisy_events(100), noisy_events(glitches, rise=1.0, fall=12.0, seed=1)])
+    table = cdms.extract(raw)
+    assert (table["flags"] == "").tolist() == [True] * 100 + [False] * glitches
+    np.testing.assert_allclose(table["PAamp"][:100], 2000, rtol=0.01)
+    assert table["PAchi2"][:100].median() == pytest.approx(4096, rel=0.06)
+
+
 @pytest.mark.parametrize("name", ["first.parquet", "first.csv"])
 def test_a_saved_calibration_measures_a_single_event_exactly_as_before(traces, tmp_path, name):
     table = cdms.extract(traces)
