@@ -103,16 +103,25 @@ def cut_flow(table: pd.DataFrame) -> pd.DataFrame:
     cuts = Marks.of(table, "cuts")
     steps = {"all events": np.zeros(len(table), bool), "flags": ~Marks.of(table).clean}
     steps |= {name: np.array([name in text.split("|") for text in cuts.texts])[cuts.given] for name in CUTS}
+    if (own := np.array([bool(_own_marks(text)) for text in cuts.texts])[cuts.given]).any():
+        steps["your own marks"] = own
     left = (~np.logical_or.accumulate(list(steps.values()))).sum(axis=1)
     marked = [int(rows.sum()) for rows in steps.values()]
     return pd.DataFrame({"step": list(steps), "marked": marked, "left": left, "left (%)": 100 * left / len(table)})
 
 
-def as_text(cuts: dict[str, Cut], rows: int) -> np.ndarray:
-    """The column `cuts`: the names of those that each row fails, joined by |."""
-    patterns = sum((cut.failed << place for place, cut in enumerate(cuts.values())), np.zeros(rows, int))
-    texts = ["|".join(name for place, name in enumerate(cuts) if bits >> place & 1) for bits in range(2 ** len(cuts))]
-    return np.array(texts, object)[patterns]
+def as_text(cuts: dict[str, Cut], table: pd.DataFrame) -> np.ndarray:
+    """The column `cuts`: the names of those that each row fails, then the user's own marks there, joined by |."""
+    patterns = sum((cut.failed << place for place, cut in enumerate(cuts.values())), np.zeros(len(table), int))
+    ours = [[name for place, name in enumerate(cuts) if bits >> place & 1] for bits in range(2 ** len(cuts))]
+    earlier = Marks.of(table, "cuts")
+    theirs = [_own_marks(text) for text in earlier.texts]
+    texts = [["|".join(names + own) for own in theirs] for names in ours]
+    return np.array(texts, object)[patterns, earlier.given]
+
+
+def _own_marks(text: str) -> list[str]:
+    return [mark for mark in text.split("|") if mark and mark not in CUTS]
 
 
 def _usual(core: Float[np.ndarray, "event quantity"]) -> tuple[np.ndarray, np.ndarray] | None:

@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float, Int
 
 from cdms_jax.features import TARGETS
 from cdms_jax.flags import Flag
+from cdms_jax.table.counters import numbers
 from cdms_jax.table.marks import Marks
 from cdms_jax.table.runs import find_runs
 
@@ -46,25 +47,6 @@ def ordered_runs(table: pd.DataFrame, fingerprints: Float[np.ndarray, " row"]) -
     time = numbers(table, "time")
     counters = {name: values for name in COUNTERS if (values := numbers(table, name)) is not None}
     return [_by_time(_by_counter(rows, counters, fingerprints), time) for rows in runs_of(table)]
-
-
-def numbers(table: pd.DataFrame, name: str) -> Float[np.ndarray, " row"] | None:
-    """A counter, or `time` in seconds; NaN where a row has no number. None if no row has one."""
-    if name not in table:
-        return None
-    values = table[name]
-    if not pd.api.types.is_numeric_dtype(values):
-        values = _seconds(values) if name == "time" else pd.to_numeric(values, errors="coerce")
-    found = values.to_numpy(float, na_value=np.nan)
-    known = np.isfinite(found)
-    return np.where(known, found, np.nan) if known.any() else None
-
-
-def _seconds(dates: pd.Series) -> pd.Series:
-    if pd.api.types.is_timedelta64_dtype(dates):
-        return dates.dt.total_seconds()
-    moments = pd.to_datetime(dates, errors="coerce", utc=True, format="ISO8601")
-    return (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
 
 
 def _by_time(counted: Ordered, time: np.ndarray | None) -> Ordered:

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,10 @@ from cdms_jax.selection.settings import ENERGY_WINDOW, SelectSettings
 from cdms_jax.selection.source_runs import SourceRuns
 from cdms_jax.selection.steadying import with_steady_gains
 from cdms_jax.selection.stored import StoredSelection
+from cdms_jax.selection.witnesses import Witnesses
+from cdms_jax.table.record import Record
+
+_OWN_ENERGY = "energy_given"
 
 _log = logging.getLogger(__name__)
 
@@ -51,9 +56,18 @@ def select_events(table: pd.DataFrame, settings: SelectSettings) -> Selection:
     notes = _notes(table, scan, quantities, scales, found_drift)
     for note in notes:
         _log.warning(note)
-    energy = {"energy": total / scales} if np.isfinite(scales).any() else {}
-    table = with_columns(table, energy | {"cuts": cuts.as_text(made, len(table))})
-    return Selection(table, made, clocks, found_drift, _to_store(scan, made, total, found_drift), notes)
+    energy = _energy_columns(table, total / scales) if np.isfinite(scales).any() else {}
+    table = with_columns(table, energy | {"cuts": cuts.as_text(made, table)})
+    stored = _to_store(scan, made, total, found_drift)
+    if stored.gains_need_labels:
+        stored = replace(stored, witnesses=Witnesses.of(table, scan.channels))
+    return Selection(table, made, clocks, found_drift, stored, notes)
+
+
+def _energy_columns(table: pd.DataFrame, energy: np.ndarray) -> dict[str, np.ndarray]:
+    """An energy that no earlier selection wrote is the user's own, and is kept under another name."""
+    is_own = "energy" in table and _OWN_ENERGY not in table and not Record.of(table).selection
+    return {"energy": energy} | ({_OWN_ENERGY: table["energy"].to_numpy()} if is_own else {})
 
 
 def _cuts(quantities: Quantities, total: np.ndarray, scales: np.ndarray, scan: SourceRuns) -> dict[str, Cut]:

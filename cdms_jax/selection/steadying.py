@@ -10,8 +10,8 @@ from cdms_jax.features import column
 from cdms_jax.selection import cuts, drift, lines
 from cdms_jax.selection.drift import Drift, LineEvents
 from cdms_jax.selection.gain import corrected
-from cdms_jax.selection.order import numbers
 from cdms_jax.selection.source_runs import SourceRuns
+from cdms_jax.table.counters import numbers
 
 _DRIFTING_WINDOW = 0.11  # of the lines, before the gain is corrected
 _FEWEST_TIMES = 5

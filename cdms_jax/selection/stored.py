@@ -8,15 +8,16 @@ import numpy as np
 import pandas as pd
 
 from cdms_jax.errors import CdmsError
-from cdms_jax.features import column
+from cdms_jax.features import TARGETS, column
 from cdms_jax.selection.cuts import Bounds, Quantities
 from cdms_jax.selection.gain import GainCurve, corrected
-from cdms_jax.selection.order import has_positions, is_interaction, numbers
+from cdms_jax.selection.order import is_interaction
 from cdms_jax.selection.settings import SelectSettings
+from cdms_jax.selection.witnesses import Witnesses
 from cdms_jax.settings import build, plain
+from cdms_jax.table.counters import EARLIEST_DATE_S, numbers
 from cdms_jax.table.record import Record
 
-_EARLIEST_DATE_S = 1e8  # smaller times count from some file's start, and name no moment
 _ELSEWHERE = 1.5  # how much wider the integral's range is over the whole crystal than over a scan
 
 
@@ -30,6 +31,7 @@ class StoredSelection:
     # The summed amplitude of a source event. Without it, as in format 1, the bounds hold for events of any size.
     line_amplitude: float | None = None
     gains_need_labels: bool = False
+    witnesses: Witnesses | None = None  # of the scan, where its times name no moment
 
     @classmethod
     def of(cls, record: Record) -> "StoredSelection | None":
@@ -46,6 +48,7 @@ class StoredSelection:
                 bounds={name: Bounds(*np.array(pair, float)) for name, pair in stored["bounds"].items()},
                 line_amplitude=stored.get("line_amplitude"),
                 gains_need_labels=bool(stored.get("gains_need_labels")),
+                witnesses=Witnesses(*np.array(stored["witnesses"], float)) if stored.get("witnesses") else None,
             )
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise CdmsError("the selection in its record is damaged.") from error
@@ -56,6 +59,7 @@ class StoredSelection:
             "channels": list(self.channels),
             "curves": [curve.to_stored() for curve in self.curves],
             "bounds": {name: np.array(bounds).tolist() for name, bounds in self.bounds.items()},
+            "witnesses": self.witnesses and np.array(self.witnesses).tolist(),
         }
 
     def for_any_event(self) -> StoredSelection:
@@ -66,21 +70,27 @@ class StoredSelection:
             self,
             bounds={name: self.bounds[name] for name in self.bounds.keys() & {"integral"} if line_amplitude},
             line_amplitude=line_amplitude,
-            gains_need_labels=any(curve.time[0] < _EARLIEST_DATE_S for curve in self.curves),
+            gains_need_labels=any(curve.time[0] < EARLIEST_DATE_S for curve in self.curves),
         )
 
     def with_gains(self, table: pd.DataFrame) -> pd.DataFrame:
         """Events taken while the gain was followed are corrected, unless they are already."""
         time = numbers(table, "time") if self.curves else None
-        is_other_run = self.gains_need_labels and not has_positions(table)
-        if time is None or is_other_run or column(self.channels[0], "gain") in table:
+        if time is None or column(self.channels[0], "gain") in table:
             return table
+        followed = is_interaction(table) & self._may_be_of_the_scan(table)
         gains = np.ones((len(table), len(self.channels)))
-        interactions = is_interaction(table)
         for curve in self.curves:
-            rows = curve.covers(time) & interactions
+            rows = curve.covers(time) & followed
             gains[rows] = curve.at(time[rows])
-        return corrected(table, self.channels, gains)
+        return corrected(table, self.channels, gains) if followed.any() else table
+
+    def _may_be_of_the_scan(self, table: pd.DataFrame) -> np.ndarray:
+        if not self.gains_need_labels:
+            return np.ones(len(table), bool)
+        if self.witnesses and not self.witnesses.any_in(table, self.channels):
+            return np.zeros(len(table), bool)
+        return table[table.columns.intersection(TARGETS)].notna().to_numpy().any(axis=1)
 
     def failures(self, table: pd.DataFrame) -> dict[str, np.ndarray]:
         """For each cut, the rows outside its bounds."""

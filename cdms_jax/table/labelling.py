@@ -48,7 +48,7 @@ def _groups(
     everything = np.arange(len(table))
     if own_rows or not {"file", "series"} & set(labels.table):
         return [(name, everything, own_rows or list(range(len(labels.table))))]
-    by_file = table.groupby("file", observed=True).indices if "file" in table else {}
+    by_file = table.groupby(table["file"], observed=True).indices if "file" in table else {}
     rows = labels.rows_of_files([Path(str(file)) for file in by_file])
     if "series" in table and "series" in labels.table and not (rows and all(rows)):
         by_series = table.groupby(series_numbers(table["series"])).indices

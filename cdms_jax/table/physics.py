@@ -68,7 +68,7 @@ def placeholders_in(table: pd.DataFrame, reference: str | None) -> set[str]:
 
 def require_physical(table: pd.DataFrame, placeholders: set[str]) -> None:
     """Refuse a table whose names or unit of time are wrong. Each of the files joined in it must pass."""
-    files = table.groupby("file", sort=False).indices if "file" in table else {}
+    files = table.groupby(table["file"], sort=False).indices if "file" in table else {}
     if not 1 < len(files) <= _MOST_FILES:
         _require_physical(table.iloc[:: 1 + len(table) // _SAMPLE_ROWS], placeholders)
         return

@@ -132,3 +132,15 @@ def test_random_triggers_and_test_signals_take_no_part():
     mixed = cdms.select(pd.concat([table, others], ignore_index=True))
     pd.testing.assert_frame_equal(mixed[: len(table)], alone, check_dtype=False)
     np.testing.assert_array_equal(mixed[len(table) :][["PBamp", "PBr20"]], others[["PBamp", "PBr20"]])
+
+
+def test_own_marks_and_an_own_energy_outlast_any_number_of_selections():
+    table = source_scan().assign(energy=3.0)
+    plain = cdms.select(table)
+    table["cuts"] = np.where(table.index < 300, "bad_period", None)
+    selected = cdms.select(cdms.select(table))
+    assert selected["cuts"].str.contains("bad_period").tolist() == (table.index < 300).tolist()
+    assert selected["cuts"][300:].tolist() == plain["cuts"][300:].tolist()
+    assert cut_flow(selected)["left"].iloc[-1] == (selected["cuts"] == "").sum()
+    assert (selected["energy_given"] == 3).all()
+    assert selected["energy"].median() > 13

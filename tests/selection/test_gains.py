@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import cdms_jax as cdms
@@ -105,6 +106,10 @@ def test_stored_gains_are_those_applied_and_reach_no_other_run():
     # Times that count from a file's start say nothing of when another file was taken.
     unlabelled = table.drop(columns="y")
     assert stored.with_gains(unlabelled) is unlabelled
+    another = source_scan(RUNS, EACH, seed=1).assign(time=table["time"])
+    assert stored.with_gains(another) is another
+    joined = stored.with_gains(pd.concat([table, another.drop(columns="y")]))
+    np.testing.assert_allclose(joined[AMPLITUDES], pd.concat([clean, another])[AMPLITUDES], rtol=1e-12)
 
 
 def test_a_selection_of_format_1_keeps_its_gains_and_bounds():

@@ -58,3 +58,26 @@ def test_a_return_to_a_position_is_a_new_run_and_a_further_file_is_not():
     assert find_runs(table)[::200].tolist() == [1, 1, 0, 2]
     assert find_runs(table.drop(columns="y"))[::200].tolist() == [0, 1, 2, 3]
     assert find_runs(table.assign(y=table["y"].where(table.index > 0)))[0] == -1
+
+
+@pytest.mark.parametrize("unit", ["file", "series"])
+def test_files_whose_clocks_each_begin_at_zero_are_whole_runs_of_their_own(unit):
+    """Each position is visited twice, and so many other events share a moment with each that they look like gaps."""
+    numbers = np.repeat(np.arange(120), 50)
+    time = np.random.default_rng(0).exponential(1, (120, 50)).cumsum(axis=1).ravel()
+    runs = find_runs(pd.DataFrame({"y": numbers // 2 * 0.7, unit: numbers, "time": time}))
+    assert np.array_equal(pd.factorize(runs)[0], numbers)
+
+
+def test_files_that_share_out_the_events_of_one_date_are_one_run():
+    table = pd.DataFrame({"y": Y, "file": np.arange(len(Y)) % 2, "time": 1.7e9 + np.arange(len(Y))})
+    assert np.array_equal(find_runs(table), TRUE)
+
+
+@pytest.mark.parametrize("form", ["dates", "dates as text", "seconds as text", "seconds as objects"])
+def test_times_in_any_form_tell_visits_apart(form):
+    visits = np.repeat([0, 1], 200)
+    seconds = pd.Series(1.7e9 + 86400 * visits + np.arange(400))
+    time = pd.to_datetime(seconds, unit="s") if "dates" in form else seconds.astype(object)
+    table = pd.DataFrame({"y": 0.0, "time": time.astype(str) if "text" in form else time})
+    assert np.array_equal(find_runs(table), visits)
