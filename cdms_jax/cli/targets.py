@@ -3,6 +3,7 @@
 import inspect
 import sys
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +58,16 @@ def _made(config: dict[str, Any], setting: str, folder: Path) -> Made:
         value = instantiate({"_partial_": is_partial, "_convert_": "all"} | config)
     except (InstantiationException, ImportError, TypeError, ValueError) as error:
         raise CdmsError(f"{setting}._target_={config[TARGET]} cannot be made: {_cause(error)}") from error
-    return Made(value, _recipe(config), _code_of(target))
+    return Made(value, _recipe(config), "".join(_code_of(get_object(name)) for name in _targets_in(config)))
+
+
+def _targets_in(config: Any) -> Iterator[str]:
+    """Nested ones too, such as a pipeline's steps."""
+    if _names_target(config):
+        yield str(config[TARGET])
+    if isinstance(config, dict | list):
+        for item in config.values() if isinstance(config, dict) else config:
+            yield from _targets_in(item)
 
 
 def _code_of(target: Any) -> str:

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 import cdms_jax as cdms
-from cdms_jax.cli import compiled
+from cdms_jax.cli import compiled, targets
 from cdms_jax.report.page import Page
 from tests import samples
 
@@ -206,3 +206,11 @@ def test_our_own_cache_keeps_its_latest_entries(tmp_path, monkeypatch):
         os.utime(entry, (1000 - age, 1000))
     compiled.use_cache()
     assert sorted(entry.name for entry in (tmp_path / "compiled").iterdir()) == ["0", "1"]
+
+
+def test_the_code_of_a_nested_target_is_part_of_a_job(project):
+    step = {"_target_": "own_ridge.Shrunk"}
+    values = {"model": {"_target_": "sklearn.pipeline.Pipeline", "steps": [["last", step]]}}
+    before = targets.instantiated(values, Path.cwd())["model"].code
+    Path("own_ridge.py").write_text(PACKAGE.replace("alpha /", "alpha *"))
+    assert targets.instantiated(values, Path.cwd())["model"].code != before

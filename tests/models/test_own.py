@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -10,6 +11,8 @@ import pytest
 
 import cdms_jax as cdms
 from cdms_jax.io import journal
+from cdms_jax.models.networks.draws import Noise
+from cdms_jax.models.networks.own import OwnNetwork
 from cdms_jax.models.own import estimator
 from cdms_jax.workflows.scan import open_scan
 from cdms_jax.workflows.train import material_of, train_on
@@ -38,6 +41,38 @@ class Constant(nn.Module):
     @nn.compact
     def __call__(self, x, *, train):
         return jnp.full((len(x), self.columns), self.param("level", nn.initializers.zeros, ()))
+
+
+class Normed(nn.Module):
+    """Its subclasses name their arguments in other ways."""
+
+    @nn.compact
+    def layers(self, x, train):
+        return nn.Dense(1)(nn.Dropout(0.1, deterministic=not train)(nn.BatchNorm(not train)(x)))
+
+    def __call__(self, x, is_learning):
+        return self.layers(x, is_learning)
+
+
+class WithMask(Normed):
+    def __call__(self, x, mask=1.0, train=False):
+        return self.layers(x * mask, train)
+
+
+class Deterministic(Normed):
+    def __call__(self, x, deterministic):
+        return self.layers(x, not deterministic)
+
+
+class Backward(Normed):
+    def __call__(self, x, frozen):
+        return self.layers(x, not frozen)
+
+
+class NeverDone(nn.Module):
+    @nn.compact
+    def __call__(self, x, train):
+        return nn.Dense(1)(nn.BatchNorm(use_running_average=False)(x))
 
 
 @dataclass(frozen=True)
@@ -151,6 +186,8 @@ def test_an_own_loss_and_schedule_decide_the_fit():
     [
         (Constant(3), r"must return an array \(event, target\)"),
         (nn.Dense(1), r"__call__\(self, x, train\)"),
+        (NeverDone(), "updates its batch_stats when train is False"),
+        (Backward(), "when train is False"),
         (Constant, "Give an object"),
         (3.5, "not float"),
     ],
@@ -158,6 +195,15 @@ def test_an_own_loss_and_schedule_decide_the_fit():
 def test_what_is_no_model_is_refused(model, message):
     with pytest.raises(cdms.CdmsError, match=message):
         cdms.train(TABLE, model=model, features=FEATURES)
+
+
+@pytest.mark.parametrize("module", [WithMask(), Deterministic()], ids=["train", "deterministic"])
+def test_the_flag_for_training_goes_to_the_argument_that_is_named_for_it(module):
+    x = jnp.array(TABLE[FEATURES][::40], jnp.float32)
+    plain, named = OwnNetwork(own=Normed()), OwnNetwork(own=module)
+    variables = plain.init(jax.random.key(0), x, 1)
+    for noise in (None, Noise(0.0, jnp.uint32(1))):
+        np.testing.assert_array_equal(named.apply(variables, x, noise)[0], plain.apply(variables, x, noise)[0])
 
 
 def test_a_subclass_of_model_is_evaluated_described_saved_and_loaded(tmp_path):

@@ -6,14 +6,18 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from flax.core import DenyList
+from flax.errors import InvalidRngError, ModifyScopeVariableError
 from jaxtyping import Array, Float
 
-from cdms_jax.errors import require
+from cdms_jax.errors import CdmsError, require
 from cdms_jax.models.base import Params
 from cdms_jax.models.networks import draws
 from cdms_jax.models.networks.draws import Noise
 from cdms_jax.models.networks.network import Network, collections_of
 from cdms_jax.settings import is_hashable
+
+_MEANS_TRAINING = {"train": True, "training": True, "deterministic": False, "use_running_average": False}
 
 
 @dataclass(frozen=True)
@@ -27,10 +31,10 @@ class OwnNetwork(Network):
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "identity", self.own if is_hashable(self.own) else id(self.own))
-        require(
-            self._takes("x", "train") or self._takes("x", train=True),
-            f"{type(self.own).__name__} must have a method __call__(self, x, train).",
-        )
+        lacking = f"{type(self.own).__name__} must have a method __call__(self, x, train)."
+        require(callable(self.own), lacking)
+        arguments, keywords = self._flags(True)
+        require(self._takes("x", *arguments, **keywords), lacking)
 
     def init(self, key: Array, x: Array, targets: int) -> Params:
         streams = {"params": key, "dropout": jax.random.fold_in(key, 0)}
@@ -41,6 +45,7 @@ class OwnNetwork(Network):
             f"{type(self.own).__name__} must return an array (event, target), here {(len(x), targets)}, "
             f"and not {shape or type(output).__name__}.",
         )
+        self._require_a_fixed_prediction(variables, x)
         return dict(variables)
 
     def apply(self, variables: Params, x: Array, noise: Noise | None) -> tuple[Float[Array, "event target"], Params]:
@@ -52,11 +57,30 @@ class OwnNetwork(Network):
         return output.reshape(len(x), -1).astype(jnp.float32), statistics
 
     def _call(self, module: Any, x: Array, train: bool) -> Any:
-        return module(x, train) if self._takes("x", "train") else module(x, train=train)
+        arguments, keywords = self._flags(train)
+        return module(x, *arguments, **keywords)
+
+    def _flags(self, train: bool) -> tuple[tuple[bool, ...], dict[str, bool]]:
+        """By name where the module has one of Flax's usual names, and else as its second argument."""
+        names = inspect.signature(self.own).parameters
+        keywords = {name: train == meaning for name, meaning in _MEANS_TRAINING.items() if name in names}
+        if keywords and self._takes("x", **keywords):
+            return (), keywords
+        return ((train,), {}) if self._takes("x", train) else ((), {"train": train})
 
     def _takes(self, *arguments: Any, **keywords: Any) -> bool:
         try:
             inspect.signature(self.own).bind(*arguments, **keywords)
-        except TypeError, ValueError:
+        except TypeError:
             return False
         return True
+
+    def _require_a_fixed_prediction(self, variables: Params, x: Array) -> None:
+        """Or an event's position would depend on chance, or on the events that it is given with."""
+        try:
+            self.own.apply(variables, x, False, method=self._call, mutable=DenyList("batch_stats"))
+        except (InvalidRngError, ModifyScopeVariableError) as error:
+            raise CdmsError(
+                f"{type(self.own).__name__} still draws random numbers or updates its batch_stats when train is False. "
+                "Give Dropout deterministic=not train, and BatchNorm use_running_average=not train."
+            ) from error
