@@ -13,6 +13,7 @@ from cdms_jax import features
 from cdms_jax.errors import listed, require
 from cdms_jax.evaluation.amplitudes import amplitude_columns, amplitudes_of
 from cdms_jax.evaluation.choosing import choose_features, choose_targets
+from cdms_jax.evaluation.corrupt import corrupt_events
 from cdms_jax.features import TARGETS
 from cdms_jax.flags import Flag
 from cdms_jax.models.data import Amplitudes
@@ -26,7 +27,7 @@ from cdms_jax.table.runs import positions_of
 _FARTHEST_MM = 500
 _SHORTEST_SCAN_MM = 0.2
 _STRAY_SHARE = 0.02  # of the usual number of events at a position
-_FEWEST_EVENTS_AT_A_POSITION = 3
+_EVENTS_OF_A_SHORT_RUN = 20  # so many are no stray labels, however long the other runs are
 _MOST_DOUBLES = 2**23
 
 _log = logging.getLogger(__name__)
@@ -85,6 +86,9 @@ def prepare(
     places = amplitude_columns(table, names) if waveforms else None
     marks = _marked(intake, columns if places is None else [columns[place] for place in places.flat], y)
     runs = _positions_without_strays(table, y, marks).numbers
+    runs = _without_corrupt(
+        [one for name, one in zip(names, columns, strict=True) if features.parse(name)], runs, marks
+    )
     rows = np.flatnonzero(marks.clean)
     where = centres(y[rows], runs)
     _require_a_scan(y[rows], where, targets)
@@ -133,9 +137,20 @@ def _positions_without_strays(table: pd.DataFrame, y: np.ndarray, marks: Marks) 
     found = positions_of(table.loc[usable, table.columns.intersection(["file", "series", "time", "event"])], y[usable])
     sizes = np.bincount(found.numbers)[found.numbers]
     stray = np.zeros(len(table), bool)
-    stray[usable] = sizes < min(_FEWEST_EVENTS_AT_A_POSITION, _STRAY_SHARE * np.median(sizes))
+    stray[usable] = sizes < min(_EVENTS_OF_A_SHORT_RUN, _STRAY_SHARE * np.median(sizes))
     marks.add(stray, Flag.STRAY_POSITION)
     return found._replace(numbers=pd.factorize(found.numbers[~stray[usable]], sort=True)[0])
+
+
+def _without_corrupt(columns: list[np.ndarray], runs: np.ndarray, marks: Marks) -> Int[np.ndarray, " event"]:
+    """Marks those rows, and gives the positions of the rest."""
+    if not columns:
+        return runs
+    usable = marks.clean
+    corrupt = np.zeros(len(usable), bool)
+    corrupt[usable] = corrupt_events(columns, np.flatnonzero(usable), runs)
+    marks.add(corrupt, Flag.UNLIKE_TRAINING)
+    return runs[~corrupt[usable]]
 
 
 def _require_a_scan(y: np.ndarray, positions: np.ndarray, targets: tuple[str, ...]) -> None:

@@ -5,6 +5,7 @@ what the scan leaves open: which positions it happened to have, the offsets of t
 the scan are pulled inward.
 """
 
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -86,7 +87,8 @@ def against_energy(trials: Trials, plane: Plane, radius_mm: float) -> pd.DataFra
 
 def require_radius(radius_mm: float) -> None:
     require(
-        0 < radius_mm < RADIUS_MM, f"The fiducial radius must lie between 0 and {RADIUS_MM:g} mm, not {radius_mm:g}."
+        isinstance(radius_mm, Real) and 0 < radius_mm < RADIUS_MM,
+        f"The fiducial radius must be a number between 0 and {RADIUS_MM:g} mm, not {radius_mm!r}.",
     )
 
 

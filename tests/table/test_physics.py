@@ -5,8 +5,10 @@ import pytest
 
 import cdms_jax as cdms
 from cdms_jax import CdmsError
+from cdms_jax.evaluation.dataset import prepare
 from cdms_jax.features import feature_names, is_time
 from cdms_jax.table.derived import matrix
+from tests import samples
 
 REDUCED = feature_names("reduced", tuple("ABCDF"))
 
@@ -98,3 +100,19 @@ def test_a_missing_column_or_channel_is_named(table, use, ridge_run):
         use(table.drop(columns="PCr40"))
     with pytest.raises(CdmsError, match="lacks the channel D"):
         cdms.load(ridge_run).predict(table.drop(columns=table.filter(like="PD").columns))
+
+
+def test_a_few_mistyped_labels_among_long_runs_are_no_position():
+    table = samples.linear_table(each=400)
+    table.loc[10:14, "y"] *= -1
+    dataset = prepare(table, tuple(samples.own_features(table)))
+    assert dataset.left_out == {"stray_position": 5}
+    assert len(dataset.positions) == 8
+
+
+def test_one_corrupt_value_spoils_neither_a_fit_nor_its_error(table):
+    expected = cdms.train(table, model="ridge", seeds=2).metrics["inner_rmse_mm"]
+    table.loc[70, "PCr10"] = -0.02
+    run = cdms.train(table, model="ridge", seeds=2)
+    assert run.metrics["rows_left_out"] == {"unlike_training": 1}
+    assert run.metrics["inner_rmse_mm"] == pytest.approx(expected, rel=0.1)

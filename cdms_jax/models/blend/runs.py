@@ -10,12 +10,12 @@ from jaxtyping import Array, Bool, Float, Int
 from cdms_jax.runtime import matmul
 
 _MOST_EVENTS = 2048  # of a run: errors come from the runs' offsets, so more gain nothing
-_FEWEST_EVENTS_TO_JUDGE = 10
+FEWEST_EVENTS_TO_JUDGE = 10
 # An event that is this many widths (10 to 90 %) off its run in most features did not come from the source.
 # One that is off in a few stays, and teaches the fit not to lean on those.
 _STRANGER = 1.5
-_WILD = 1000  # widths off in any one feature: a corrupt value, which would swamp all the sums
-_SPREAD_QUANTILES = (0.1, 0.5, 0.9)
+WILD = 1000  # widths off in any one feature: a corrupt value, which would swamp all the sums
+SPREAD_QUANTILES = (0.1, 0.5, 0.9)
 _ROUNDING = 1e-12  # a deviation this small beside its mean is that of a constant
 
 
@@ -88,8 +88,8 @@ def seen_in(sums: RunSums, slots: Int[Array, " slot"]) -> Seen:
 
 
 def _from_the_source(x: Float[np.ndarray, "event feature"]) -> Bool[np.ndarray, " event"]:
-    if len(x) < _FEWEST_EVENTS_TO_JUDGE:
+    if len(x) < FEWEST_EVENTS_TO_JUDGE:
         return np.ones(len(x), bool)
-    low, middle, high = np.quantile(x, _SPREAD_QUANTILES, axis=0)
+    low, middle, high = np.quantile(x, SPREAD_QUANTILES, axis=0)
     deviations = np.abs(x - middle) / np.where(high > low, high - low, np.inf)
-    return (np.median(deviations, axis=1) <= _STRANGER) & (deviations.max(axis=1) <= _WILD)
+    return (np.median(deviations, axis=1) <= _STRANGER) & (deviations.max(axis=1) <= WILD)
