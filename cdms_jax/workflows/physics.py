@@ -25,6 +25,11 @@ if TYPE_CHECKING:
     from cdms_jax.report.page import Page
 
 MARKER = "report.html"
+_FEWEST_FROM_WAVEFORMS = 0.98  # of the usable events
+_WITHOUT_WAVEFORMS = (
+    "No efficiency is given: the scan's holds for events that are placed from whole waveforms, and these are all "
+    "flagged or have only times. Give the traces themselves, or extract them with --calibration RUN_DIR."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,7 +38,7 @@ class Analysis:
 
     predictor: Predictor
     census: Census
-    shares: pd.DataFrame | str  # kept and leaked against energy, or why the scan cannot give them
+    of_scan: pd.DataFrame | str  # the shares kept and leaked against energy, or why the scan cannot give them
     name: str
 
     @classmethod
@@ -46,12 +51,20 @@ class Analysis:
             shares = str(declined)
         return cls(predictor, Census(predictor.targets, plane, radius_mm), shares, name)
 
+    @property
+    def shares(self) -> pd.DataFrame | str:
+        """The scan's, if they hold for the events that have been cut. Only whole waveforms give an energy."""
+        if isinstance(self.of_scan, str) or self.of_scan["energy_kev"].isna().all():
+            return self.of_scan
+        energies = self.census.events["energy_pred"]
+        return self.of_scan if energies.count() > _FEWEST_FROM_WAVEFORMS * len(energies) else _WITHOUT_WAVEFORMS
+
     def write(self, rows: Iterable[pd.DataFrame], folder: Path, suffix: str, *, overwrite: bool) -> None:
         """`rows` have been through the census's cut, or go through it as they are written."""
         with staged(folder, overwrite=overwrite, marker=MARKER) as draft:
             predict.write_predictions(rows, self.predictor, draft / f"events.{suffix}", overwrite=False)
-            if not isinstance(self.shares, str):
-                write_table(self.shares, draft / "efficiency.csv")
+            if not isinstance(shares := self.shares, str):
+                write_table(shares, draft / "efficiency.csv")
             self._page().write(draft / MARKER)
 
     def _page(self) -> "Page":
@@ -71,9 +84,9 @@ class PhysicsRun:
     @property
     def efficiency(self) -> pd.DataFrame:
         """The shares of inner events kept and of outer events let in, against energy, with 95 % intervals."""
-        if isinstance(self.analysis.shares, str):
-            raise CdmsError(self.analysis.shares)
-        return self.analysis.shares
+        if isinstance(shares := self.analysis.shares, str):
+            raise CdmsError(shares)
+        return shares
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> Path:
         """Write events.parquet, efficiency.csv and the page."""

@@ -46,6 +46,15 @@ def test_the_quoted_shares_cover_those_of_uniform_events(face_run, radius_mm, wi
         assert quoted[f"{name}_low"] <= share <= quoted[f"{name}_high"] < quoted[f"{name}_low"] + widest
 
 
+@pytest.mark.parametrize("new", [samples.FACE_RUN, WEAK_RUN], ids=["some_pass", "all_flagged"])
+def test_the_efficiency_of_waveforms_is_not_quoted_for_a_table_of_times(face_run, new):
+    table = samples.simulated(samples.FACE_SCAN, **new)
+    physics = face_run.physics(table.drop(columns=table.filter(regex=r"amp\d").columns))
+    assert physics.table["fiducial"].any() == (new is samples.FACE_RUN)
+    with pytest.raises(CdmsError, match="have only times"):
+        _ = physics.efficiency
+
+
 def test_with_gaussian_errors_the_curve_is_the_integral_over_the_area():
     from scipy.stats import norm
 
