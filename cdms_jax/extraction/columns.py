@@ -23,7 +23,7 @@ def pulse_columns(
     """`flags`, then the amplitudes, the times and the rest of the fits. What a fault spoils is NaN."""
     verdict = flags.verdicts(measured.faults) * live
     timed = is_timed(measured.faults, live) & ~is_random[:, None]
-    timing = _timing_columns(measured, source, timed, live)
+    timing = _timing_columns(measured, source, timed, live, verdict != 0)
     if not source.settings.amplitudes:
         return {"flags": flags.describe(verdict, source.channels), **timing}
 
@@ -48,11 +48,19 @@ def _holds(verdict: Int[np.ndarray, "event channel"], despite: Fault) -> Bool[np
 
 
 def _timing_columns(
-    measured: Measurement, source: Source, valid: Bool[np.ndarray, "event channel"], live: Bool[np.ndarray, " channel"]
+    measured: Measurement,
+    source: Source,
+    valid: Bool[np.ndarray, "event channel"],
+    live: Bool[np.ndarray, " channel"],
+    flagged: Bool[np.ndarray, "event channel"],
 ) -> Columns:
+    """Where a fault spoils the reference, the earliest channel stands in, for models that leave the reference out."""
     reference = source.channels.index(reference_channel(tuple(np.array(source.channels)[live])))
     peak = np.where(valid, measured.peak.astype(np.float64), np.nan)
-    zero = peak[:, reference] + measured.times[:, reference, CROSSINGS.index(TIME_ZERO)]
+    starts = peak + measured.times[..., CROSSINGS.index(TIME_ZERO)]
+    zero = starts[:, reference].copy()
+    spoilt = flagged[:, reference] & np.isnan(zero)
+    zero[spoilt] = np.fmin.reduce(starts[spoilt], axis=1)
     times = _by_column(measured.times)
     times += peak.T[:, None]
     times -= zero

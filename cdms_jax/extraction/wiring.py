@@ -57,8 +57,20 @@ def together(files: Mapping[str, tuple[Traces, Wiring]]) -> list[Wiring]:
             f"{name}: has the channels {listed(wiring.channels, 16)}, but the files have {listed(channels, 16)} "
             "among them. Extract them apart, or name the channels with detector.channels.",
         )
+    _require_no_contradicted_guess(dict(zip(files, wirings, strict=True)))
     ports = {name: port for wiring in wirings for name, port in zip(wiring.channels, wiring.ports, strict=False)}
     return [_widened(wiring, channels, ports) for wiring in wirings]
+
+
+def _require_no_contradicted_guess(wirings: Mapping[str, Wiring]) -> None:
+    """The usual order is no safe guess beside a file that states another."""
+    unnamed = next((name for name, wiring in wirings.items() if wiring.guessed and wiring.by_place), None)
+    for name, wiring in wirings.items():
+        require(
+            unnamed is None or wiring.guessed or wiring.channels == wirings[unnamed].channels,
+            f"{unnamed}: does not name its channels, and {name} has its own in the order "
+            f"{listed(wiring.channels, 16)}. Give the order of the unnamed ones with detector.channels.",
+        )
 
 
 def _like_first(traces: Traces, own: Wiring, first_traces: Traces, first: Wiring, first_name: str) -> Wiring:

@@ -103,7 +103,11 @@ def _parts(path: Path) -> list[str]:
 
 def _tidied(table: pd.DataFrame) -> pd.DataFrame:
     table = tidy_frame(table).reset_index(drop=True)
-    table = tidy_frame(table.rename(columns={name: our_name(name) for name in table if our_name(name) not in table}))
+    renamed = {name: our_name(name) for name in table if our_name(name) not in table}
+    others = [name for name in table if our_name(name) not in TARGETS]
+    table = tidy_frame(table.rename(columns=renamed))
+    if any(ours == "y" and name.strip().lower() == "position" for name, ours in renamed.items()):
+        _require_millimetres(table["y"], others)
     require(
         {"file", "series", *EVENT_KEYS} & set(table) and set(TARGETS) & set(table),
         f"needs the columns file (or series) and y (or x, z, radius), but has {listed(table)}.",
@@ -113,6 +117,16 @@ def _tidied(table: pd.DataFrame) -> pd.DataFrame:
     if "time" in table:
         table["time"] = _seconds(table["time"])
     return table.drop(columns="time") if "time" in table and table["time"].isna().all() else table
+
+
+def _require_millimetres(positions: pd.Series, others: list[str]) -> None:
+    """A column called position may as well number the positions."""
+    advice = "Name the column that holds the source's position in mm y."
+    rivals = [name for name in others if {*TARGETS, "mm", "cm"} & set(re.split(r"[^a-z]+", name.lower()))]
+    require(not rivals, f"has both position and {listed(rivals)}. {advice}")
+    values = np.unique(positions.dropna())
+    counts_up = len(values) > 2 and values[0] in (0, 1) and (np.diff(values) == 1).all()
+    require(not counts_up, f"its column position looks like a running number. {advice}")
 
 
 def _seconds(times: pd.Series) -> pd.Series:

@@ -19,7 +19,7 @@ AS_IN_VERSION_1 = {
 }
 
 _BLOCK_S = 25.6e-6
-_SLOWEST_RATE_HZ = 1e3
+_SLOWEST_RATE_HZ = 5e3  # the usual rates lie below this if they are given in kHz
 _SHORTEST_BASELINE = 4
 _FEWEST_BINS = 32
 _BINS_A_TEMPLATE = 4

@@ -109,3 +109,12 @@ def test_maps_need_a_stated_wiring_of_the_hv_layout(tmp_path, revd):
         cdms.projective_maps(planned([tmp_path / "c.mid"]).record.attach(table))
     with pytest.raises(CdmsError, match="iZIP"):
         cdms.projective_maps(planned([revd(detector_type=700)]).record.attach(table))
+
+
+def test_unnamed_channels_are_not_guessed_beside_a_file_that_states_another_order(named, tmp_path):
+    np.save(unnamed := tmp_path / "unnamed.npy", marked(range(5)))
+    backward = named("FDCBA", range(5))
+    with pytest.raises(CdmsError, match=r"unnamed\.npy: does not name its channels.* F, D, C, B, A"):
+        planned([backward, unnamed])
+    assert found([backward, unnamed], {"channels": list("FDCBA")}) == [dict(zip("FDCBA", range(5), strict=True))] * 2
+    assert found([named("ABCDF", range(5)), unnamed]) == [dict(zip("ABCDF", range(5), strict=True))] * 2

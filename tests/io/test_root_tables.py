@@ -85,7 +85,7 @@ def test_a_friend_tree_has_every_row_the_record_and_the_flags_bits(table, tmp_pa
     np.testing.assert_array_equal(masks == 0, table["flags"] == "")
     back = cdms.read_table(tmp_path / "a.root")
     pd.testing.assert_frame_equal(back.drop(columns=["my_note", "count"]), table.drop(columns=["my note", "count"]))
-    assert back.loc[:1, ["my_note", "count"]].to_numpy().tolist() == [["é", 1], ["", -999999]]
+    assert back.loc[:1, ["my_note", "count"]].fillna(-1).to_numpy().tolist() == [["é", 1], ["", -1]]
     assert Record.of(back).text == Record.of(table).text
 
 

@@ -22,3 +22,21 @@ def test_a_channel_that_is_left_out_has_no_say(table, name, features, tmp_path):
 def test_a_mistyped_channel_is_refused(table):
     with pytest.raises(CdmsError, match=r"no channel E to leave out\. It has A, B, C, D, F"):
         cdms.train(table, model="ols", without_channels=["E"])
+
+
+def test_a_reference_channel_that_dies_midway_takes_no_other_times_with_it(table, traces):
+    run = cdms.train(table, model="ridge", seeds=2, without_channels=["A"])
+    expected = run.predict(traces)["y_pred"]
+    dying = traces.copy()
+    dying[30:, 0] = 8000
+    for given in (dying, cdms.extract(dying)):
+        np.testing.assert_allclose(run.predict(given)["y_pred"], expected, atol=1e-3, equal_nan=False)
+
+
+def test_a_dead_channel_that_was_filled_with_zeros_is_still_dead(table, tmp_path):
+    own = table.filter(regex=r"^PCamp\d").columns
+    table.loc[:9, own] = 0.0
+    table.loc[10, own[1:]] = 0.0
+    cdms.write_table(table, tmp_path / "filled.csv")
+    for tidy in (cdms.select(table), cdms.read_table(tmp_path / "filled.csv")):
+        assert tidy[own][:11].isna().sum(axis=1).tolist() == [len(own)] * 10 + [0]

@@ -61,3 +61,20 @@ def test_labels_as_macs_and_spreadsheets_save_them(tmp_path):
     assert cdms.read_table(path, labels=labels).to_dict("list") == {"event": [0], "y": [3]}
     with pytest.raises(CdmsError, match=r"45399\.375, which looks like a spreadsheet's count of days"):
         cdms.read_table(path, labels=labels.assign(time=45399.375))
+
+
+def test_a_column_position_is_millimetres_unless_it_may_be_something_else(files):
+    paths = list(files)[:3]
+    labels = pd.DataFrame({"file": map(str, paths), "Position": [0, -4, -10]})
+    assert cdms.read_table(paths, labels=labels)["y"].unique().tolist() == [0, -4, -10]
+    with pytest.raises(CdmsError, match="has both position and source_y_mm"):
+        cdms.read_table(paths, labels=labels.assign(source_y_mm=[5, 6, 7]))
+    with pytest.raises(CdmsError, match="looks like a running number"):
+        cdms.read_table(paths, labels=labels.assign(Position=[1, 3, 2]))
+
+
+def test_a_column_file_may_be_the_index_too(files, ridge_run):
+    table = cdms.read_table(files).set_index("file", drop=False)
+    labels = pd.DataFrame({"file": map(str, files), "y": files.values()})
+    assert cdms.select(table, labels=labels)["y"].nunique() == len(files)
+    assert cdms.load(ridge_run).predict(table)["y_pred"].notna().all()

@@ -20,7 +20,7 @@ from cdms_jax.io import record
 from cdms_jax.io.paths import require_file
 from cdms_jax.io.tables import delimited
 from cdms_jax.io.tables.numbers import as_numbers, as_numbers_if_all_are, is_marked
-from cdms_jax.io.tables.walks import without_failed_walks
+from cdms_jax.io.tables.zeros import without_false_zeros
 from cdms_jax.io.traces import is_trace_file
 from cdms_jax.settings import require_choice
 from cdms_jax.threads import for_each
@@ -100,8 +100,8 @@ def tidy_frame(table: pd.DataFrame) -> pd.DataFrame:
     for name in filter(is_number, table.columns):
         if table[name].dtype != np.float64 or is_marked(table[name].to_numpy()).any():
             table[name] = numbers_in(table[name])
-    times = {name: table[name].to_numpy() for name in filter(is_time, table.columns)}
-    for name, values in without_failed_walks(times).items():
+    numbers = {name: table[name].to_numpy() for name in filter(is_number, table.columns)}
+    for name, values in without_false_zeros(numbers).items():
         table[name] = values
     return table
 
@@ -196,7 +196,7 @@ def _tidy(chunk: pa.Table, seconds: float) -> Columns:
             text = pa.types.is_string(values.type)
             column = (pc.replace_substring_regex(values, r"^'([=+\-@\t\r])", r"\1") if text else values).to_pandas()
             columns[name] = as_numbers_if_all_are(column) if text and name in _COUNTERS else column
-    return columns | without_failed_walks(columns)
+    return columns | without_false_zeros(columns)
 
 
 def _distinct(names: list[str]) -> list[str]:

@@ -97,7 +97,8 @@ def _column(name: str, leaf: Leaf, start: int, stop: int) -> pa.Array:
     if leaf.sizes:
         require(ak.all(ak.num(values) <= 1), f"its branch {name} has one value in some entries, and several in others.")
         values = ak.firsts(values)
-    return ak.to_arrow(values, extensionarray=False)
+    column = ak.to_arrow(values, extensionarray=False)
+    return pc.if_else(pc.equal(column, int(MISSING_MARK)), None, column) if column.type == pa.int64() else column
 
 
 def _identity(file: Any, entries: int) -> dict[str, np.ndarray]:

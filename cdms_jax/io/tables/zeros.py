@@ -1,17 +1,40 @@
-"""Failed walks. Where CDMSBats cannot follow a pulse, it leaves all of that channel's times at 0.0."""
+"""Zeros that stand for missing values.
+
+Where CDMSBats cannot follow a pulse, a failed walk, it leaves all of that channel's times at 0.0. And a dead
+channel's amplitudes are zeros once a table's gaps have been filled.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping
 
 import numpy as np
 
-from cdms_jax.features import CROSSINGS, REDUCED, is_time, parse
+from cdms_jax.features import CROSSINGS, REDUCED, TEMPLATE_AMPLITUDES, is_time, parse
 
 _FEWEST_ZEROS = 2  # a reference channel's r20 is zero by right
 _FEWEST_ALIKE = 4  # rounding can make a few neighbouring crossings equal
 
 
-def without_failed_walks(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def without_false_zeros(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The columns that change."""
+    return _without_failed_walks(columns) | _without_empty_fits(columns)
+
+
+def _without_empty_fits(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """No fit to a real trace gives exactly zero for all of a channel's templates."""
+    channels: dict[str, list[str]] = defaultdict(list)
+    for name in columns:
+        if (parsed := parse(name)) and parsed[1] in TEMPLATE_AMPLITUDES:
+            channels[parsed[0]].append(name)
+    changed: dict[str, np.ndarray] = {}
+    for names in channels.values():
+        alike = _failed_rows([columns[name] for name in names])
+        if len(empty := alike[columns[names[0]][alike] == 0]):
+            changed |= {name: _blanked(columns[name], empty) for name in names}
+    return changed
+
+
+def _without_failed_walks(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """The time columns that change, with NaN for each failed walk, also if another channel's time was subtracted."""
     channels: dict[str, dict[str, str]] = defaultdict(dict)
     for name in filter(is_time, columns):
