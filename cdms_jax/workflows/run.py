@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import yaml
 
-from cdms_jax.errors import blame
+from cdms_jax.errors import blame, require
 from cdms_jax.evaluation.fiducial import FIDUCIAL_MM, fiducial_curve, plane_of
 from cdms_jax.evaluation.ranking import Summary
 from cdms_jax.evaluation.trials import Trials, read_trials, trials_in, write_trials
@@ -36,6 +36,20 @@ _TRIALS = "trials.npz"
 _CLOCKS = "clocks.json"
 
 
+class _Folder(NamedTuple):
+    """Of a loaded run, whose larger files are read only when they are needed."""
+
+    path: Path
+    digest: str
+
+    def file(self, name: str) -> Path:
+        require(
+            checkpoint.read_description(self.path).get("sha256") == self.digest,
+            f"{self.path}: has been replaced by another run since it was loaded. Load it again.",
+        )
+        return self.path / name
+
+
 @dataclass(eq=False, repr=False)
 class Run:
     predictor: Predictor
@@ -43,8 +57,8 @@ class Run:
     settings: dict[str, Any]
     metrics: dict[str, Any]  # as in metrics.json
     provenance: dict[str, Any]
-    _predictions: pd.DataFrame | Path
-    _trials: Trials | Path
+    _predictions: pd.DataFrame | _Folder
+    _trials: Trials | _Folder
     clocks: ClockLog | None = None  # the slips that were taken out of the training table
 
     def __repr__(self) -> str:
@@ -64,8 +78,8 @@ class Run:
     @property
     def predictions(self) -> pd.DataFrame:
         """The training table's rows, each predicted by a fit that did not see it if `split` is held_out."""
-        if isinstance(self._predictions, Path):
-            self._predictions = read_table(self._predictions)
+        if isinstance(self._predictions, _Folder):
+            self._predictions = read_table(self._predictions.file("predictions.csv"))
         return self._predictions
 
     def predict(
@@ -101,9 +115,9 @@ class Run:
     @property
     def trials(self) -> Trials:
         """How the model does at positions that it did not see, at each energy."""
-        if isinstance(self._trials, Path):
-            stored = self._trials.is_file()
-            self._trials = read_trials(self._trials) if stored else trials_in(self.predictions, self.predictor.targets)
+        if isinstance(self._trials, _Folder):
+            path = self._trials.file(_TRIALS)
+            self._trials = read_trials(path) if path.is_file() else trials_in(self.predictions, self.predictor.targets)
         return self._trials
 
     def fiducial(self, radius_mm: float) -> pd.DataFrame:
@@ -155,14 +169,8 @@ def load(folder: PathLike, *, model: Any = None) -> Run:
         with blame(path):
             model = named_again(predictor.model, model, Fit(predictor.params, history), summary.settings["model"])
         predictor = replace(predictor, model=model)
-    return Run(
-        predictor,
-        history,
-        *summary,
-        path.resolve() / "predictions.csv",
-        path.resolve() / _TRIALS,
-        _read_clocks(path / _CLOCKS),
-    )
+    later = _Folder(path.resolve(), checkpoint.read_description(path)["sha256"])
+    return Run(predictor, history, *summary, later, later, _read_clocks(path / _CLOCKS))
 
 
 def _read_clocks(path: Path) -> ClockLog | None:

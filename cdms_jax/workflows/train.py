@@ -115,7 +115,7 @@ def train_on(material: Material, journal: Journal | None = None) -> Run:
 def _aligned_in_place(dataset: Dataset, alignment: Alignment) -> ClockLog:
     alignment.rewrite(dataset.x, np.flatnonzero(dataset.usable), dataset.names)
     log = ClockLog.of(alignment)
-    if alignment.shifts.any():
+    if alignment.shifts.any() or log.unordered_runs:
         _log.info(log.summary())
     return log
 

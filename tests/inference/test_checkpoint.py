@@ -117,3 +117,16 @@ def test_opening_a_run_runs_no_code_from_it(copy, table, tmp_path, cli):
 def test_a_first_release_model_of_cdmsbats_columns_takes_our_names():
     description = {"format_version": 1, "features": ["PAWKr10", "PBWKf20"], "reference_channel": "AWK"}
     assert checkpoint._features_in(description) == (("PAr10", "PBf20"), "A")
+
+
+def test_a_loaded_run_never_reads_the_results_of_one_that_replaced_it(copy, table):
+    loaded = cdms.load(copy)
+    cdms.train(table, model="ridge", seeds=2, first_seed=5).save(copy, overwrite=True)
+    for late in ("predictions", "trials"):
+        with pytest.raises(CdmsError, match="replaced by another run since it was loaded"):
+            getattr(loaded, late)
+
+
+def test_extraction_never_writes_over_the_run_that_calibrates_it(copy, simulated_file, cli):
+    own = copy / "predictions.csv"
+    cli("extract", simulated_file, "--calibration", copy, "-o", own, "--overwrite", fails="would overwrite the input")
