@@ -75,11 +75,13 @@ class Stream:
             yield self._rows(correction.applied(table, rows), unlike.to_numpy(), correction.may_have_slipped(rows))
 
     def _pieces(self) -> Iterator[pd.DataFrame]:
+        selection = self._selection
         for number, table in enumerate(self._read()):
             if number == 0:
                 take_in(table.iloc[:: 1 + len(table) // 10_000], self._predictor.reference)
+                selection = selection and selection.for_input(table)
             table = without_flags_of(self._comparable(table), self._predictor.record.left_out)
-            yield self._selection.with_gains(table) if self._selection else table
+            yield selection.with_gains(table) if selection else table
 
     def _comparable(self, table: pd.DataFrame) -> pd.DataFrame:
         """Without amplitudes that came from other templates than the model's, if it can do without them."""

@@ -23,6 +23,7 @@ _ALIASES = {"position": "y", "filename": "file", "seriesnumber": "series", "even
 _SPREADSHEET_DAYS = (36526, 73051)  # the years 2000 to 2099
 _MOST_DAYS = 200  # that a scan takes; none is over in as many seconds
 _UNIT = re.compile(r"[\s_]*[(\[]?\s*mm\s*[)\]]?$")
+_COORDINATE = re.compile(r"(?<![a-z])([xyz](pos|position)?|radius)(?![a-z])")  # as a word of a column's name
 
 
 class Labels:
@@ -104,7 +105,7 @@ def _parts(path: Path) -> list[str]:
 def _tidied(table: pd.DataFrame) -> pd.DataFrame:
     table = tidy_frame(table).reset_index(drop=True)
     renamed = {name: our_name(name) for name in table if our_name(name) not in table}
-    others = [name for name in table if our_name(name) not in TARGETS]
+    others = [name for name in table.select_dtypes("number") if our_name(name) not in TARGETS]
     table = tidy_frame(table.rename(columns=renamed))
     if any(ours == "y" and name.strip().lower() == "position" for name, ours in renamed.items()):
         _require_millimetres(table["y"], others)
@@ -122,7 +123,7 @@ def _tidied(table: pd.DataFrame) -> pd.DataFrame:
 def _require_millimetres(positions: pd.Series, others: list[str]) -> None:
     """A column called position may as well number the positions."""
     advice = "Name the column that holds the source's position in mm y."
-    rivals = [name for name in others if {*TARGETS, "mm", "cm"} & set(re.split(r"[^a-z]+", name.lower()))]
+    rivals = [name for name in others if _COORDINATE.search(name.lower())]
     require(not rivals, f"has both position and {listed(rivals)}. {advice}")
     values = np.unique(positions.dropna())
     counts_up = len(values) > 2 and values[0] in (0, 1) and (np.diff(values) == 1).all()

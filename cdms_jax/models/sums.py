@@ -49,7 +49,7 @@ class _Shared(NamedTuple):
     table: Table
     visible: Any  # (fold, block)
     members: Any  # (seed, pattern): 1 where the pattern holds the seed
-    chunks: Any  # how many are filled, in the longest of a call's bundles
+    filled: Any  # the chunks that hold events, in the longest of a call's bundles
     total: Any  # (1, fold, term, term), to take the sums from; or None
 
 
@@ -75,8 +75,9 @@ def grid_sums(data: "TrainingData", table: Table, splits: Int[np.ndarray, "seed 
     width = _bundle_width(len(seeds), seen.sum() / (~hidden[:, first]).any(axis=0).sum())
     bundles = -(-len(seeds) // width)
     calls = max(runtime.cores(), int(len(seeds) * len(seen) * data.validation_share / _EVENTS_A_CALL))
+    on_a_core = -(-bundles // calls) if width == 1 else 1  # a wide bundle is work enough for a call
     bundle_bytes = 4 * width * len(seen) + 4 * 2**width * total.nbytes
-    size = runtime.batch_size(bundle_bytes, cpu=-(-bundles // calls) if width == 1 else 1, most=bundles)
+    size = runtime.batch_size(bundle_bytes, cpu=on_a_core, most=bundles)
 
     def run(start: int) -> tuple[Array, int]:
         masks = [data.validation_mask(seed) for seed in seeds[start : start + size * width]]
@@ -161,7 +162,7 @@ def _group_sums(shared: _Shared, chunks: _Chunks) -> Float[Array, "pattern block
         return totals.at[chunks.groups[chunk]].add(runtime.matmul(terms.T, terms))
 
     patterns, blocks, terms = shared.members.shape[1], shared.visible.shape[1], len(table.origin) + 1
-    totals = jax.lax.fori_loop(0, shared.chunks, add, jnp.zeros((patterns * blocks, terms, terms)))
+    totals = jax.lax.fori_loop(0, shared.filled, add, jnp.zeros((patterns * blocks, terms, terms)))
     return totals.reshape(patterns, blocks, terms, terms)
 
 

@@ -73,24 +73,24 @@ class StoredSelection:
             gains_need_labels=any(curve.time[0] < EARLIEST_DATE_S for curve in self.curves),
         )
 
+    def for_input(self, first_piece: pd.DataFrame) -> StoredSelection:
+        """Without the gains, if the input is another scan whose times only happen to be the same."""
+        is_another = self.witnesses and self.witnesses.disown(first_piece, self.channels)
+        return replace(self, curves=()) if is_another else self
+
     def with_gains(self, table: pd.DataFrame) -> pd.DataFrame:
         """Events taken while the gain was followed are corrected, unless they are already."""
         time = numbers(table, "time") if self.curves else None
         if time is None or column(self.channels[0], "gain") in table:
             return table
-        followed = is_interaction(table) & self._may_be_of_the_scan(table)
+        followed = is_interaction(table)
+        if self.gains_need_labels:
+            followed &= table[table.columns.intersection(TARGETS)].notna().to_numpy().any(axis=1)
         gains = np.ones((len(table), len(self.channels)))
         for curve in self.curves:
             rows = curve.covers(time) & followed
             gains[rows] = curve.at(time[rows])
         return corrected(table, self.channels, gains) if followed.any() else table
-
-    def _may_be_of_the_scan(self, table: pd.DataFrame) -> np.ndarray:
-        if not self.gains_need_labels:
-            return np.ones(len(table), bool)
-        if self.witnesses and not self.witnesses.any_in(table, self.channels):
-            return np.zeros(len(table), bool)
-        return table[table.columns.intersection(TARGETS)].notna().to_numpy().any(axis=1)
 
     def failures(self, table: pd.DataFrame) -> dict[str, np.ndarray]:
         """For each cut, the rows outside its bounds."""

@@ -25,13 +25,16 @@ class Witnesses(NamedTuple):
         events = _events(table, channels)
         return cls(*events[:: 1 + len(events) // _EVENTS].T)
 
-    def any_in(self, table: pd.DataFrame, channels: tuple[str, ...]) -> bool:
+    def disown(self, table: pd.DataFrame, channels: tuple[str, ...]) -> bool:
+        """Whether the table covers some of their times, and yet holds none of them."""
         events = _events(table, channels)
+        if not len(events) or not ((self.time >= events[:, 0].min()) & (self.time <= events[:, 0].max())).any():
+            return False
         for time, *amplitudes in zip(*self, strict=True):
             at_that_time = events[np.abs(events[:, 0] - time) <= _ROUNDING_S, 1:]
             if np.isclose(at_that_time, amplitudes, rtol=_ROUNDING, atol=0).all(axis=1).any():
-                return True
-        return False
+                return False
+        return True
 
 
 def _events(table: pd.DataFrame, channels: tuple[str, ...]) -> Float[np.ndarray, "event 3"]:

@@ -2,15 +2,15 @@
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from cdms_jax.features import TARGETS
 from cdms_jax.table.counters import EARLIEST_DATE_S, numbers
 from cdms_jax.table.positions import Positions, find_positions, stretches
 
 _EVENTS_BETWEEN_VISITS = 100
-_LONGEST_PAUSE_S = 3 * 3600.0
-_RARE_EVENTS = 100  # a pause must also be this many times the usual one
+_LONGEST_PAUSE_S = 3 * 3600.0  # unless events are rarer than one in a hundredth of this
+_SPAN = np.array([0.05, 0.95])  # the quantiles of a file's times, which a few wrong timestamps do not move
 
 
 def find_runs(table: pd.DataFrame) -> Int[np.ndarray, " row"]:
@@ -25,14 +25,18 @@ def find_runs(table: pd.DataFrame) -> Int[np.ndarray, " row"]:
     positions = positions_of(labels, points[placed])
     labelled = bool(names) and not positions.continuous
     keys = [positions.numbers] if labelled else []
-    time = _on_one_clock(labels)
+    time = numbers(labels, "time")
     if "series" in labels:
         keys.append(_codes(labels["series"]))
     # One run may fill several files, but only times or rows that count on through them show it.
     elif "file" in labels and not (labelled and (time is not None or "Row" in labels)):
         keys.append(_codes(labels["file"]))
     groups = _combined(keys, len(labels))
-    runs[placed] = groups if time is None else _visits(time, groups)
+    if time is not None and _has_several_clocks(labels, time):
+        groups = _visits(time, _by_restarted_files(labels, time, groups), one_clock=False)
+    elif time is not None:
+        groups = _visits(time, groups, one_clock=True)
+    runs[placed] = groups
     return runs
 
 
@@ -45,22 +49,38 @@ def positions_of(table: pd.DataFrame, points: Float[np.ndarray, "row coordinate"
     return find_positions(points, *groupings)
 
 
-def _on_one_clock(labels: pd.DataFrame) -> Float[np.ndarray, " row"] | None:
-    """The times. Series or files whose clocks each began again are laid one after another, with a long pause."""
-    time = numbers(labels, "time")
-    unit = next((name for name in ("series", "file") if name in labels), None)
-    if time is None or unit is None or np.nanmedian(time) > EARLIEST_DATE_S:
-        return time
-    units = _codes(labels[unit])
-    # The middle half of each one's times, which a few wrong timestamps do not move.
-    middles = pd.Series(time).groupby(units).quantile(np.array([0.25, 0.75])).unstack().dropna().sort_values(0.25)
-    early, late = middles.to_numpy().T
-    if (early[1:] >= late[:-1]).all():
-        return time
-    return time + units * (_RARE_EVENTS + 2) * max(np.nanmax(time) - np.nanmin(time), _LONGEST_PAUSE_S)
+def _has_several_clocks(labels: pd.DataFrame, time: Float[np.ndarray, " row"]) -> bool:
+    """Whether times that name no moment begin again in another series or file."""
+    parts = [_codes(labels[name]) for name in ("series", "file") if name in labels]
+    if not parts or np.nanmedian(time) > EARLIEST_DATE_S:
+        return False
+    return bool(_overlap(time, _combined(parts, len(time)), np.zeros(len(time), int)).any())
 
 
-def _visits(time: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def _by_restarted_files(labels: pd.DataFrame, time: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Split a group whose files overlap in time, unless a counter shows that they share out one run's events."""
+    if "file" not in labels:
+        return groups
+    files = _codes(labels["file"])
+    restarted = _overlap(time, files, groups)
+    for name in labels.columns.intersection(["event", "Row"]):
+        repeats = pd.DataFrame({"group": groups, name: labels[name].to_numpy()}).duplicated()
+        restarted &= np.isin(groups, groups[repeats])
+    return _combined([groups, files * restarted], len(groups))
+
+
+def _overlap(time: np.ndarray, parts: np.ndarray, groups: np.ndarray) -> Bool[np.ndarray, " row"]:
+    """The rows of the groups in which two parts cover the same times."""
+    spans = pd.Series(time).groupby([groups, parts]).quantile(_SPAN).unstack().dropna()
+    first, last = spans.to_numpy().T
+    group = spans.index.get_level_values(0).to_numpy()
+    order = np.lexsort((first, group))
+    earlier, later = order[:-1], order[1:]
+    overlapping = (group[earlier] == group[later]) & (first[later] < last[earlier])
+    return np.isin(groups, group[later][overlapping])
+
+
+def _visits(time: np.ndarray, groups: np.ndarray, *, one_clock: bool) -> np.ndarray:
     """Split a group where many other events, or a long pause, come between two of its own."""
     rank = np.searchsorted(np.sort(time), time)  # events with one timestamp share a rank
     ties = np.searchsorted(np.sort(time), time, "right") - rank
@@ -68,8 +88,8 @@ def _visits(time: np.ndarray, groups: np.ndarray) -> np.ndarray:
     pauses = np.diff(time[order])
     between = np.diff(rank[order]) - ties[order][:-1]
     usual = np.median(pauses[pauses > 0]) if (pauses > 0).any() else 0.0
-    away = (between > _EVENTS_BETWEEN_VISITS) & np.isfinite(pauses)
-    new = (np.diff(groups[order]) != 0) | away | (pauses > max(_LONGEST_PAUSE_S, _RARE_EVENTS * usual))
+    away = one_clock & (between > _EVENTS_BETWEEN_VISITS) & np.isfinite(pauses)
+    new = (np.diff(groups[order]) != 0) | away | (pauses > max(_LONGEST_PAUSE_S, 100 * usual))
     visits = np.empty(len(time), int)
     visits[order] = np.append(0, np.cumsum(new))
     return visits

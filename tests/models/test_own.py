@@ -64,6 +64,11 @@ class Deterministic(Normed):
         return self.layers(x, not deterministic)
 
 
+class OnlyMask(Normed):
+    def __call__(self, x, mask=None):
+        return self.layers(x, False)
+
+
 class Backward(Normed):
     def __call__(self, x, frozen):
         return self.layers(x, not frozen)
@@ -188,6 +193,7 @@ def test_an_own_loss_and_schedule_decide_the_fit():
         (nn.Dense(1), r"__call__\(self, x, train\)"),
         (NeverDone(), "updates its batch_stats when train is False"),
         (Backward(), "when train is False"),
+        (OnlyMask(), r"__call__\(self, x, train\)"),
         (Constant, "Give an object"),
         (3.5, "not float"),
     ],

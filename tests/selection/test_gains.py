@@ -107,7 +107,9 @@ def test_stored_gains_are_those_applied_and_reach_no_other_run():
     unlabelled = table.drop(columns="y")
     assert stored.with_gains(unlabelled) is unlabelled
     another = source_scan(RUNS, EACH, seed=1).assign(time=table["time"])
-    assert stored.with_gains(another) is another
+    assert stored.for_input(another).with_gains(another) is another
+    for part in (table, table[1:20], table[900:1200], clean):
+        assert stored.for_input(part) is stored
     joined = stored.with_gains(pd.concat([table, another.drop(columns="y")]))
     np.testing.assert_allclose(joined[AMPLITUDES], pd.concat([clean, another])[AMPLITUDES], rtol=1e-12)
 

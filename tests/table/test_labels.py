@@ -65,7 +65,7 @@ def test_labels_as_macs_and_spreadsheets_save_them(tmp_path):
 
 def test_a_column_position_is_millimetres_unless_it_may_be_something_else(files):
     paths = list(files)[:3]
-    labels = pd.DataFrame({"file": map(str, paths), "Position": [0, -4, -10]})
+    labels = pd.DataFrame({"file": map(str, paths), "Position": [0, -4, -10], "x-ray": "Am", "slit_mm": 1})
     assert cdms.read_table(paths, labels=labels)["y"].unique().tolist() == [0, -4, -10]
     with pytest.raises(CdmsError, match="has both position and source_y_mm"):
         cdms.read_table(paths, labels=labels.assign(source_y_mm=[5, 6, 7]))

@@ -69,9 +69,20 @@ def test_files_whose_clocks_each_begin_at_zero_are_whole_runs_of_their_own(unit)
     assert np.array_equal(pd.factorize(runs)[0], numbers)
 
 
-def test_files_that_share_out_the_events_of_one_date_are_one_run():
-    table = pd.DataFrame({"y": Y, "file": np.arange(len(Y)) % 2, "time": 1.7e9 + np.arange(len(Y))})
-    assert np.array_equal(find_runs(table), TRUE)
+@pytest.mark.parametrize("series", [{}, {"series": 7}])
+def test_a_short_file_beside_a_long_one_is_a_run_of_its_own(series):
+    time = np.concatenate([np.arange(1000.0), np.arange(200.0)])
+    table = pd.DataFrame({"y": 0.0, "file": np.repeat([0, 1], [1000, 200]), "time": time, "event": time} | series)
+    assert np.array_equal(find_runs(table), table["file"])
+
+
+def test_files_of_one_run_stay_together():
+    rows = np.arange(len(Y))
+    in_turn = {"file": rows // 100, "time": rows % 300.0, "event": rows % 100}
+    dealt_with_dates = {"file": rows % 2, "time": 1.7e9 + rows}
+    dealt_with_a_counter = {"file": rows % 2, "time": rows, "event": rows}
+    for columns in (in_turn, dealt_with_dates, dealt_with_a_counter):
+        assert np.array_equal(find_runs(pd.DataFrame({"y": Y} | columns)), TRUE)
 
 
 @pytest.mark.parametrize("form", ["dates", "dates as text", "seconds as text", "seconds as objects"])

@@ -28,8 +28,8 @@ def _without_empty_fits(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarr
             channels[parsed[0]].append(name)
     changed: dict[str, np.ndarray] = {}
     for names in channels.values():
-        alike = _failed_rows([columns[name] for name in names])
-        if len(empty := alike[columns[names[0]][alike] == 0]):
+        empty = _rows_alike([columns[name] for name in names], only_zeros=True)
+        if len(empty):
             changed |= {name: _blanked(columns[name], empty) for name in names}
     return changed
 
@@ -45,20 +45,22 @@ def _without_failed_walks(columns: Mapping[str, np.ndarray]) -> dict[str, np.nda
     for names in channels.values():
         walked = [name for quantity, name in names.items() if quantity in CROSSINGS]
         spans = [name for quantity, name in names.items() if quantity in REDUCED and quantity != "start"]
-        failed = _failed_rows([columns[name] for name in (walked if len(walked) >= _FEWEST_ZEROS else spans)])
+        times = [columns[name] for name in (walked if len(walked) >= _FEWEST_ZEROS else spans)]
+        failed = _rows_alike(times, only_zeros=len(times) < _FEWEST_ALIKE)
         if len(failed):
             changed |= {name: _blanked(columns[name], failed) for name in names.values()}
     return changed
 
 
-def _failed_rows(times: list[np.ndarray]) -> np.ndarray:
-    if len(times) < _FEWEST_ZEROS:
+def _rows_alike(columns: list[np.ndarray], *, only_zeros: bool) -> np.ndarray:
+    """The rows in which all of two or more columns hold one value."""
+    if len(columns) < _FEWEST_ZEROS:
         return np.empty(0, int)
-    first, *others = times
+    first, *others = columns
     rows = np.flatnonzero(first == others[-1])
     for values in others:
         rows = rows[values[rows] == first[rows]]
-    return rows if len(times) >= _FEWEST_ALIKE else rows[first[rows] == 0]
+    return rows[first[rows] == 0] if only_zeros else rows
 
 
 def _blanked(values: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -17,7 +17,8 @@ from cdms_jax.models.networks.draws import Noise
 from cdms_jax.models.networks.network import Network, collections_of
 from cdms_jax.settings import is_hashable
 
-_MEANS_TRAINING = {"train": True, "training": True, "deterministic": False, "use_running_average": False}
+_FOR_TRAINING = ("train", "training", "is_train", "is_training")
+_FOR_PREDICTION = ("deterministic", "use_running_average")
 
 
 @dataclass(frozen=True)
@@ -61,12 +62,15 @@ class OwnNetwork(Network):
         return module(x, *arguments, **keywords)
 
     def _flags(self, train: bool) -> tuple[tuple[bool, ...], dict[str, bool]]:
-        """By name where the module has one of Flax's usual names, and else as its second argument."""
-        names = inspect.signature(self.own).parameters
-        keywords = {name: train == meaning for name, meaning in _MEANS_TRAINING.items() if name in names}
+        """By name where the module has one of the usual names, and else as its second argument, if that is a flag."""
+        parameters = inspect.signature(self.own).parameters
+        named = dict.fromkeys(_FOR_TRAINING, train) | dict.fromkeys(_FOR_PREDICTION, not train)
+        keywords = {name: flag for name, flag in named.items() if name in parameters}
         if keywords and self._takes("x", **keywords):
             return (), keywords
-        return ((train,), {}) if self._takes("x", train) else ((), {"train": train})
+        second = list(parameters.values())[1:2]
+        may_be_a_flag = all(one.default is one.empty or isinstance(one.default, bool) for one in second)
+        return ((train,), {}) if may_be_a_flag and self._takes("x", train) else ((), {"train": train})
 
     def _takes(self, *arguments: Any, **keywords: Any) -> bool:
         try:
