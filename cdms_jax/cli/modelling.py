@@ -26,7 +26,9 @@ def train(arguments: Namespace) -> int:
     )
     values = targets.instantiated(overrides.compose(arguments.overrides), Path.cwd())
     reading = table_settings(values)
-    settings = TrainSettings.from_mapping(values)
+    keys = {overrides.key_of(one).partition(".")[0] for one in arguments.overrides}
+    only_stored_trainer = bool(arguments.settings) and "trainer" not in keys
+    settings = TrainSettings.from_mapping(values, trainer_if_any=only_stored_trainer)
     with output_folder(arguments, settings.to_mapping()["model"]["kind"], MARKER) as folder:
         material = material_of(open_scan(arguments.paths or None, reading, arguments.labels), settings)
         with journal_for(arguments.output or RUNS / "train", job_of(material.origin, settings)) as journal:

@@ -41,6 +41,7 @@ def choose_features(intake: Intake, chosen: str | tuple[str, ...], *, waveforms:
     if not isinstance(chosen, str):
         names = tuple(name if name in table else features.canonical(name) for name in chosen)
         require(0 < len(names) <= _MOST_FEATURES, f"features must name from 1 to {_MOST_FEATURES} columns.")
+        require(len(set(names)) == len(names), "features names a column twice.")
         return names
     require(
         intake.channels,

@@ -20,11 +20,14 @@ class Difference(NamedTuple):
 
 def differences(runs: Mapping[str, dict[str, Any]], baseline: str, part: str) -> dict[str, Difference]:
     """`runs` holds metrics. The intervals hold all at once, or the luckiest of many runs would seem to beat some."""
-    errors = {name: PositionErrors.of(metrics, part) for name, metrics in runs.items()}
+    targets = set(runs[baseline]["targets"])
+    errors = {name: PositionErrors.of(one, part) for name, one in runs.items() if set(one["targets"]) == targets}
     level = 1 - (1 - LEVEL) / max(len(runs) - 1, 1)
     return {
-        name: Difference(Interval(np.nan), BASELINE) if name == baseline else _difference(own, errors[baseline], level)
-        for name, own in errors.items()
+        name: Difference(Interval(np.nan), BASELINE)
+        if name == baseline
+        else _difference(errors.get(name), errors[baseline], level)
+        for name in runs
     }
 
 

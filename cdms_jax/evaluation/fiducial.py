@@ -23,6 +23,7 @@ _LARGEST_ERROR_MM = 30.0
 _NEIGHBOURHOOD_MM = 4.0
 _NEAR_THE_CUT_MM = 10.0
 _FEWEST_POSITIONS_NEAR = 3
+_WIDEST_GAP_DEGREES = 150.0
 _MOST_RINGS = 48
 _RESAMPLES = 200
 _INTERVAL = (0.025, 0.975)
@@ -94,6 +95,7 @@ def require_radius(radius_mm: float) -> None:
 
 def _require_coverage(trials: Trials, plane: Plane, radius_mm: float) -> None:
     require_radius(radius_mm)
+    positions = pd.DataFrame(trials.truth).groupby(trials.runs).mean().to_numpy()
     radii = pd.Series(plane.radius(trials.truth)).groupby(trials.runs).mean().to_numpy()
     near = radii[np.abs(radii - radius_mm) <= _NEAR_THE_CUT_MM]
     require(
@@ -102,6 +104,25 @@ def _require_coverage(trials: Trials, plane: Plane, radius_mm: float) -> None:
         f"that were left out, within {_NEAR_THE_CUT_MM:g} mm of it and on both sides, but they have radii of "
         f"{listed(np.unique(radii.round(1)), 12) or 'none'}.",
     )
+    require(
+        radii.max() <= RADIUS_MM + _NEAR_THE_CUT_MM,
+        f"The scan reaches a radius of {radii.max():.0f} mm, in a crystal of {RADIUS_MM:g}. A fiducial cut needs "
+        "positions that count from the crystal's axis.",
+    )
+    gap = _widest_gap(positions[:, plane.columns])
+    require(
+        gap <= _WIDEST_GAP_DEGREES,
+        f"The scan cannot tell what a cut does over the whole face: it leaves out a sector of {gap:.0f} degrees.",
+    )
+
+
+def _widest_gap(points: Float[np.ndarray, "position coordinate"]) -> float:
+    """Between the directions of a face's positions, in degrees. Zero for a line, whose shares are for that line."""
+    if points.shape[1] < 2 or np.linalg.eigvalsh(np.cov(points.T))[0] < _NEIGHBOURHOOD_MM**2:
+        return 0.0
+    x, y = points[np.linalg.norm(points, axis=1) > _NEIGHBOURHOOD_MM].T
+    angles = np.sort(np.degrees(np.arctan2(y, x)))
+    return float(np.diff(angles, append=angles[0] + 360).max())
 
 
 def _rings(trials: Trials, plane: Plane, level: int) -> _Rings:

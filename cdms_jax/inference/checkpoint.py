@@ -100,7 +100,7 @@ def _likeness_arrays(likeness: Likeness) -> dict[str, Any]:
 
 def _likeness_from(arrays: dict[str, Any]) -> Likeness:
     parts = {name: kind(**arrays[name]) for name, kind in _LIKENESS.items() if name in arrays}
-    return Likeness(**parts, weakest_kev=arrays.get("weakest_kev"))
+    return Likeness(**parts, weakest_kev=arrays.get("weakest_kev"), sizes=arrays.get("sizes"))
 
 
 def read_record(folder: Path) -> Record:

@@ -31,6 +31,7 @@ class Checks:
         usable = marks.clean
         strong = likeness.is_strong(known, estimate)
         unlike = strong & (likeness.novelty_of(known.novelty, x) > 1)
+        unlike |= likeness.has_another_size(known, x, self.predictor.names)
         if known.surface and known.surface_scale:
             distances = (residuals(known.surface, self._quantities(x)) ** 2).sum(axis=1)
             unlike |= strong & (distances > known.surface_scale.limit)

@@ -69,6 +69,7 @@ class Predictor:
 
     def function(self, x: Float[Array, "*events feature"]) -> Estimate:
         """The same as a pure function of one event or many, in the caller's precision."""
+        require(isinstance(x, jax.Array | np.ndarray), f"x must be an array, not {type(x).__name__}. See `features`.")
         require(
             jnp.shape(x)[-1:] == (len(self.names),),
             f"The last axis must hold the model's {len(self.names)} features, but the shape is {jnp.shape(x)}.",

@@ -1,5 +1,6 @@
 """`compare`: is one model better than another?"""
 
+import logging
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from cdms_jax.workflows.run import MARKER, Run, read_summary
 from cdms_jax.workflows.sweep import runs_under, write_page
 
 type RunInput = Run | PathLike
+
+_log = logging.getLogger(__name__)
 
 
 def compare(
@@ -38,6 +41,8 @@ def compare(
     with blame("The runs", KeyError, TypeError):
         each_left_out = all(leaves_each_out(summary.metrics) for summary in summaries.values())
         ranking = rank(summaries, on or ("held_out" if each_left_out else "inner"), baseline)
+    if on and ranking.by != on:
+        _log.warning("Some runs have no %s error, so all are compared on %s.", on, ranking.by)
     if page is not None:
         write_page(ranking, "Comparison of runs", as_path(page), overwrite=overwrite)
     differences = ranking.differences(ranking.by)

@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 MARKER = "report.html"
 _FEWEST_FROM_WAVEFORMS = 0.98  # of the usable events
 _WITHOUT_WAVEFORMS = (
-    "No efficiency is given: the scan's holds for events that are placed from whole waveforms, and these are all "
-    "flagged or have only times. Give the traces themselves, or extract them with --calibration RUN_DIR."
+    "No efficiency is given: the scan's holds for events that are placed from whole waveforms, and these "
+    "have only times. Give the traces themselves, or extract them with --calibration RUN_DIR."
 )
 
 
@@ -54,10 +54,15 @@ class Analysis:
     @property
     def shares(self) -> pd.DataFrame | str:
         """The scan's, if they hold for the events that have been cut. Only whole waveforms give an energy."""
-        if isinstance(self.of_scan, str) or self.of_scan["energy_kev"].isna().all():
+        if isinstance(self.of_scan, str):
             return self.of_scan
-        energies = self.census.events["energy_pred"]
-        return self.of_scan if energies.count() > _FEWEST_FROM_WAVEFORMS * len(energies) else _WITHOUT_WAVEFORMS
+        events = self.census.events
+        if events.empty:
+            return "No efficiency is given: every event is flagged, so the scan's does not hold."
+        of_waveforms = self.of_scan["energy_kev"].notna().any()
+        if of_waveforms and events["energy_pred"].count() < _FEWEST_FROM_WAVEFORMS * len(events):
+            return _WITHOUT_WAVEFORMS
+        return self.of_scan
 
     def write(self, rows: Iterable[pd.DataFrame], folder: Path, suffix: str, *, overwrite: bool) -> None:
         """`rows` have been through the census's cut, or go through it as they are written."""

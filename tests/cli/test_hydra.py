@@ -214,3 +214,10 @@ def test_the_code_of_a_nested_target_is_part_of_a_job(project):
     before = targets.instantiated(values, Path.cwd())["model"].code
     Path("own_ridge.py").write_text(PACKAGE.replace("alpha /", "alpha *"))
     assert targets.instantiated(values, Path.cwd())["model"].code != before
+
+
+def test_a_networks_settings_can_start_a_linear_model(cli, project):
+    Path("settings.yaml").write_text("model: {kind: mlp}\ntrainer: {epochs: 3}\nseeds: 2")
+    cli(*TRAIN, "--settings", "settings.yaml", "model=ols", "-o", "run")
+    assert settings_in("run")[0]["seeds"] == 2
+    cli(*TRAIN, "--settings", "settings.yaml", "model=ols", "trainer.epochs=4", fails="has no effect")

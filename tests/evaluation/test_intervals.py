@@ -63,6 +63,13 @@ def test_runs_at_other_positions_are_not_compared(runs):
     assert rows["verdict"].tolist() == ["baseline", "not comparable"]
 
 
+def test_runs_of_different_coordinates_are_not_compared():
+    table = samples.linear_table()
+    settings = {"model": "ols", "features": samples.own_features(table)}
+    rows = cdms.compare(cdms.train(table, **settings), cdms.train(table.rename(columns={"y": "x"}), **settings))
+    assert rows["verdict"].tolist() == ["baseline", "not comparable"]
+
+
 def test_stored_runs_of_the_first_release_are_compared():
     stored = Path(__file__).parents[1] / "data/format_1"
     rows = cdms.compare(stored, on="held_out")

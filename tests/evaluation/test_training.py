@@ -124,6 +124,7 @@ def test_three_coordinates_and_a_radius():
         (lambda table: table[["y"]], {}, "no pulse columns"),
         (lambda table: table, {"split": {"positions_mm": [-7]}}, "no events at the held-out position -7"),
         (lambda table: table, {"features": ["y", "PCr20"]}, "cannot be one of the features"),
+        (lambda table: table, {"features": ["PCr20", "PCWKr20"]}, "names a column twice"),
         (lambda table: table, {"features": "timeing"}, "Did you mean timing"),
         (lambda table: table, {"model": {"name": "ridge", "alpah": 1}}, r"Did you mean model\.alpha"),
         (lambda table: table, {"model": {"name": "mlp", "dropout": 1.0}}, r"model\.dropout must be"),

@@ -51,7 +51,7 @@ def test_the_efficiency_of_waveforms_is_not_quoted_for_a_table_of_times(face_run
     table = samples.simulated(samples.FACE_SCAN, **new)
     physics = face_run.physics(table.drop(columns=table.filter(regex=r"amp\d").columns))
     assert physics.table["fiducial"].any() == (new is samples.FACE_RUN)
-    with pytest.raises(CdmsError, match="have only times"):
+    with pytest.raises(CdmsError, match="have only times" if new is samples.FACE_RUN else "every event is flagged"):
         _ = physics.efficiency
 
 
@@ -67,6 +67,32 @@ def test_with_gaussian_errors_the_curve_is_the_integral_over_the_area():
     for name, side in (("kept", radii <= 30), ("leaked", radii > 30)):
         assert at_the_cut[name] == pytest.approx(np.average(passing, weights=radii * side), abs=0.005)
     assert curve["kept"].is_monotonic_increasing
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda scan: scan[scan["y"] >= 0], "leaves out a sector of 180 degrees"),
+        (lambda scan: scan.assign(x=scan["x"] + 50, y=scan["y"] + 50), "count from the crystal's axis"),
+        (lambda scan: scan.rename(columns={"x": "x_mm"}), "moved in other directions too"),
+    ],
+    ids=["half_the_face", "from_a_corner", "x_under_another_name"],
+)
+def test_it_declines_for_a_scan_that_is_not_round_the_axis(change, message):
+    grid = np.array([(x, y) for x in range(-36, 37, 12) for y in range(-36, 37, 12) if np.hypot(x, y) < 46], float)
+    points = grid.repeat(10, axis=0)
+    measured = points + np.random.default_rng(0).normal(0, 1, points.shape)
+    scan = pd.DataFrame(np.hstack([points, measured]), columns=["x", "y", "f0", "f1"])
+    assert cdms.train(scan, model="ols", features=["f0", "f1"]).fiducial(30)["kept"].max() > 0.9
+    with pytest.raises(CdmsError, match=message):
+        cdms.train(change(scan), model="ols", features=["f0", "f1"]).fiducial(30)
+
+
+def test_a_model_of_plain_amplitudes_flags_pulses_of_another_size(table, tmp_path):
+    run = cdms.load(cdms.train(table, model="ridge", features="amplitudes", refit=True).save(tmp_path / "run"))
+    changed = table.index % 10 == 0
+    table.loc[changed, table.filter(regex=r"amp\d").columns] *= 0.5
+    assert (run.predict(table)["flags"] != "").tolist() == changed.tolist()
 
 
 def test_it_declines_where_the_scan_cannot_tell(table):
