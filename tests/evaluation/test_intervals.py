@@ -11,6 +11,7 @@ from cdms_jax.evaluation.pulls import Pulls
 from cdms_jax.report import statements
 from cdms_jax.report.cells import interval_text
 from scripts.studies import intervals as study
+from tests import samples
 
 TABLE = study.scan(np.random.default_rng(1), np.linspace(-42, 0, 13), 60)
 
