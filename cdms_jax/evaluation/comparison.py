@@ -23,12 +23,8 @@ def differences(runs: Mapping[str, dict[str, Any]], baseline: str, part: str) ->
     targets = set(runs[baseline]["targets"])
     errors = {name: PositionErrors.of(one, part) for name, one in runs.items() if set(one["targets"]) == targets}
     level = 1 - (1 - LEVEL) / max(len(runs) - 1, 1)
-    return {
-        name: Difference(Interval(np.nan), BASELINE)
-        if name == baseline
-        else _difference(errors.get(name), errors[baseline], level)
-        for name in runs
-    }
+    found = {name: _difference(errors.get(name), errors[baseline], level) for name in runs}
+    return found | {baseline: Difference(Interval(np.nan), BASELINE)}
 
 
 def _difference(errors: PositionErrors | None, baseline: PositionErrors | None, level: float) -> Difference:

@@ -86,9 +86,8 @@ def prepare(
     places = amplitude_columns(table, names) if waveforms else None
     marks = _marked(intake, columns if places is None else [columns[place] for place in places.flat], y)
     runs = _positions_without_strays(table, y, marks).numbers
-    runs = _without_corrupt(
-        [one for name, one in zip(names, columns, strict=True) if features.parse(name)], runs, marks
-    )
+    of_pulses = [one for name, one in zip(names, columns, strict=True) if features.parse(name)]
+    runs = _without_corrupt(of_pulses, runs, marks)
     rows = np.flatnonzero(marks.clean)
     where = centres(y[rows], runs)
     _require_a_scan(y[rows], where, targets)

@@ -95,7 +95,6 @@ def require_radius(radius_mm: float) -> None:
 
 def _require_coverage(trials: Trials, plane: Plane, radius_mm: float) -> None:
     require_radius(radius_mm)
-    positions = pd.DataFrame(trials.truth).groupby(trials.runs).mean().to_numpy()
     radii = pd.Series(plane.radius(trials.truth)).groupby(trials.runs).mean().to_numpy()
     near = radii[np.abs(radii - radius_mm) <= _NEAR_THE_CUT_MM]
     require(
@@ -104,11 +103,16 @@ def _require_coverage(trials: Trials, plane: Plane, radius_mm: float) -> None:
         f"that were left out, within {_NEAR_THE_CUT_MM:g} mm of it and on both sides, but they have radii of "
         f"{listed(np.unique(radii.round(1)), 12) or 'none'}.",
     )
+    _require_centred(trials, plane, radii)
+
+
+def _require_centred(trials: Trials, plane: Plane, radii: Float[np.ndarray, " position"]) -> None:
     require(
         radii.max() <= RADIUS_MM + _NEAR_THE_CUT_MM,
         f"The scan reaches a radius of {radii.max():.0f} mm, in a crystal of {RADIUS_MM:g}. A fiducial cut needs "
         "positions that count from the crystal's axis.",
     )
+    positions = pd.DataFrame(trials.truth).groupby(trials.runs).mean().to_numpy()
     gap = _widest_gap(positions[:, plane.columns])
     require(
         gap <= _WIDEST_GAP_DEGREES,

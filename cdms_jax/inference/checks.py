@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 
 from cdms_jax import runtime
 from cdms_jax.flags import Flag
-from cdms_jax.inference import likeness, verdict
+from cdms_jax.inference import likeness, sizes, verdict
 from cdms_jax.inference.predictor import Predictor
 from cdms_jax.inference.surface import residuals
 from cdms_jax.models.base import Estimate
@@ -31,7 +31,8 @@ class Checks:
         usable = marks.clean
         strong = likeness.is_strong(known, estimate)
         unlike = strong & (likeness.novelty_of(known.novelty, x) > 1)
-        unlike |= likeness.has_another_size(known, x, self.predictor.names)
+        if known.sizes is not None:
+            unlike |= sizes.are_beyond(known.sizes, x, self.predictor.names)
         if known.surface and known.surface_scale:
             distances = (residuals(known.surface, self._quantities(x)) ** 2).sum(axis=1)
             unlike |= strong & (distances > known.surface_scale.limit)

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float
 from cdms_jax import features
 from cdms_jax.evaluation.dataset import Dataset
 from cdms_jax.inference.region import Region, region_round
+from cdms_jax.inference.sizes import limits_of
 from cdms_jax.inference.surface import Surface, fit_surface, residuals
 from cdms_jax.models.base import Estimate
 from cdms_jax.table import derived
@@ -20,8 +21,6 @@ _NEARLY_ALL = 0.995
 _SURFACE_MARGIN = 3.0
 _NOVELTY_MARGIN = 30.0
 _MISFIT_MARGIN = 3.0
-_SIZE_MARGIN = 0.25
-_HEIGHTS = ("amp", "amp0")
 _WEAKEST = 0.6  # of the training events' energy. Weaker pulses have noisier times, and only the model can judge them
 
 
@@ -74,7 +73,7 @@ def fit_likeness(dataset: Dataset, events: np.ndarray, estimate: Estimate) -> Li
     weakest = None if estimate.energy is None else _WEAKEST * np.nanquantile(np.asarray(estimate.energy)[events], 0.1)
     events = events[np.isfinite(dataset.x[events][:, columns]).all(axis=1)]
     x = dataset.x[events].astype(float)
-    sizes = _sizes(x, dataset.names) if misfit is None and weakest is None else None
+    sizes = limits_of(x, dataset.names) if misfit is None and weakest is None else None
     likeness = Likeness(_novelty(x, columns), None, None, region_round(dataset.positions), misfit, weakest, sizes)
     if not names or len(np.unique(dataset.runs[events])) < 2:
         return likeness
@@ -91,27 +90,6 @@ def is_strong(likeness: Likeness, estimate: Estimate) -> Bool[np.ndarray, " even
     if likeness.weakest_kev is None:
         return np.ones(len(estimate.position), bool)
     return ~(np.asarray(estimate.energy) < likeness.weakest_kev)  # a table of times alone gives no energy
-
-
-def has_another_size(
-    likeness: Likeness, x: Float[np.ndarray, "event feature"], names: tuple[str, ...]
-) -> Bool[np.ndarray, " event"]:
-    """Among many features, a pulse of a third the size is hardly farther off, but is placed wholly wrong."""
-    if likeness.sizes is None:
-        return np.zeros(len(x), bool)
-    size = x[:, _heights(names)].sum(axis=1)
-    return (size < likeness.sizes[0]) | (size > likeness.sizes[1])
-
-
-def _heights(names: tuple[str, ...]) -> list[int]:
-    return [place for place, name in enumerate(names) if (parsed := features.parse(name)) and parsed[1] in _HEIGHTS]
-
-
-def _sizes(x: Float[np.ndarray, "event feature"], names: tuple[str, ...]) -> Float[np.ndarray, " 2"] | None:
-    if not (heights := _heights(names)):
-        return None
-    usual = np.quantile(x[:, heights].sum(axis=1), (1 - _NEARLY_ALL, _NEARLY_ALL))
-    return usual + _SIZE_MARGIN * np.abs(usual) * [-1, 1]
 
 
 def novelty_of(novelty: Novelty, x: Float[np.ndarray, "event feature"]) -> Float[np.ndarray, " event"]:

@@ -122,7 +122,7 @@ def _tidied(table: pd.DataFrame) -> pd.DataFrame:
 
 def _require_millimetres(positions: pd.Series, others: list[str]) -> None:
     """A column called position may as well number the positions."""
-    advice = "Name the column that holds the source's position in mm y."
+    advice = "Give the name y to the column that holds the source's position in mm."
     rivals = [name for name in others if _COORDINATE.search(name.lower())]
     require(not rivals, f"has both position and {listed(rivals)}. {advice}")
     values = np.unique(positions.dropna())
