@@ -18,7 +18,6 @@ from cdms_jax.selection.starts import Starts
 from cdms_jax.table import derived
 from cdms_jax.table.marks import Marks
 from cdms_jax.table.record import Record
-from cdms_jax.threads import for_each
 
 US = 1e-6
 _ROWS_TOGETHER = 2**15
@@ -127,14 +126,11 @@ def stays_in(labels: pd.DataFrame, starts: Starts) -> list[Ordered]:
 def shifts_of(starts: Starts, runs: Sequence[np.ndarray]) -> Float[np.ndarray, "row channel"]:
     """In seconds, for runs with these rows in this order. An event without times has those of the one before it."""
     shifts = np.zeros(starts.start.shape)
-
-    def fill(rows: np.ndarray) -> None:
+    for rows in runs:
         run = starts.take(rows)
         channels, events = run.measured()
         if events.any() and (delays := find_delays(run.take(events).of_channels(channels))).any():
             shifts[np.ix_(rows, channels)] = delays[np.maximum(np.cumsum(events) - 1, 0)] * US
-
-    for_each(fill, runs, values=shifts.size)
     return shifts
 
 
