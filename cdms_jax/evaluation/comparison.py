@@ -23,8 +23,13 @@ def differences(runs: Mapping[str, dict[str, Any]], baseline: str, part: str) ->
     targets = set(runs[baseline]["targets"])
     errors = {name: PositionErrors.of(one, part) for name, one in runs.items() if set(one["targets"]) == targets}
     level = 1 - (1 - LEVEL) / max(len(runs) - 1, 1)
-    found = {name: _difference(errors.get(name), errors[baseline], level) for name in runs}
-    return found | {baseline: Difference(Interval(np.nan), BASELINE)}
+
+    def from_baseline(name: str) -> Difference:
+        if name == baseline:
+            return Difference(Interval(np.nan), BASELINE)
+        return _difference(errors.get(name), errors[baseline], level)
+
+    return {name: from_baseline(name) for name in runs}
 
 
 def _difference(errors: PositionErrors | None, baseline: PositionErrors | None, level: float) -> Difference:

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from cdms_jax.models.blend.runs import FEWEST_EVENTS_TO_JUDGE, SPREAD_QUANTILES, WILD
+from cdms_jax.models.data import events_by_run
 
 _SAMPLED = 512  # events at each position
 
@@ -14,8 +15,7 @@ def corrupt_events(
     columns: Sequence[Float[np.ndarray, " row"]], rows: Int[np.ndarray, " event"], runs: Int[np.ndarray, " event"]
 ) -> Bool[np.ndarray, " event"]:
     """Each position is judged by its own events alone. The columns may hold NaN."""
-    groups = np.split(rows[np.argsort(runs, kind="stable")], np.cumsum(np.bincount(runs))[:-1])
-    samples = [group[:: 1 + len(group) // _SAMPLED] for group in groups]
+    samples = [rows[events[:: 1 + len(events) // _SAMPLED]] for events in events_by_run(runs)]
     bounds = np.array([_bounds(np.array([column[sample] for column in columns])) for sample in samples])
     corrupt = np.zeros(len(rows), bool)
     for column, (least, most) in zip(columns, bounds.T, strict=True):

@@ -16,7 +16,7 @@ from cdms_jax.evaluation.choosing import choose_features, choose_targets
 from cdms_jax.evaluation.corrupt import corrupt_events
 from cdms_jax.features import TARGETS
 from cdms_jax.flags import Flag
-from cdms_jax.models.data import Amplitudes
+from cdms_jax.models.data import Amplitudes, events_by_run
 from cdms_jax.table import derived, physics
 from cdms_jax.table.intake import Intake, take_in
 from cdms_jax.table.marks import Marks
@@ -54,7 +54,7 @@ class Dataset:
     @functools.cached_property
     def events(self) -> list[Int[np.ndarray, " _"]]:
         """Those at each position."""
-        return np.split(np.argsort(self.runs, kind="stable"), np.cumsum(np.bincount(self.runs))[:-1])
+        return events_by_run(self.runs)
 
     @property
     def left_out(self) -> Counter[str]:

@@ -10,6 +10,11 @@ from jaxtyping import Bool, Float, Int
 from cdms_jax.models.moments import Moments, moments_of
 
 
+def events_by_run(runs: Int[np.ndarray, " event"]) -> list[Int[np.ndarray, " _"]]:
+    """The numbers of each run's events, in rising order."""
+    return np.split(np.argsort(runs, kind="stable"), np.cumsum(np.bincount(runs))[:-1])
+
+
 class Amplitudes(NamedTuple):
     """What is known of the multi-template amplitudes among the features."""
 

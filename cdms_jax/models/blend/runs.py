@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from cdms_jax.models.data import events_by_run
 from cdms_jax.runtime import matmul
 
 _MOST_EVENTS = 2048  # of a run: errors come from the runs' offsets, so more gain nothing
@@ -53,8 +54,7 @@ class Seen(NamedTuple):
 
 def events_of_runs(runs: Int[np.ndarray, " event"], usable: Bool[np.ndarray, " event"]) -> list[np.ndarray]:
     """An even sample of each run's usable events."""
-    groups = np.split(np.argsort(runs, kind="stable"), np.cumsum(np.bincount(runs))[:-1])
-    chosen = (group[usable[group]] for group in groups)
+    chosen = (group[usable[group]] for group in events_by_run(runs))
     return [events[:: 1 + len(events) // _MOST_EVENTS] for events in chosen]
 
 
