@@ -37,7 +37,7 @@ MODELS = {
     "pruned": (_QUICK | {"model": "pruned"}, 1e-4),
     "dnn2": (_QUICK | {"model": "dnn2", "trainer": _SHORT}, 2e-2),
 }
-_REHEARSED = ("blend",)
+_REHEARSED = ("blend", "lasso")
 _CROSSED_MM = 1e-3
 _RESIDENT_CALLS = 10
 _COLUMNS = ["work", "measured", "target on one H100", "met", "first call (s)"]

@@ -211,4 +211,4 @@ def test_the_gpu_check_runs():
         [sys.executable, ROOT / "scripts/gpu_check.py", "--rehearse"], capture_output=True, text=True, check=False
     )
     assert result.returncode == 0, result.stdout + result.stderr
-    assert result.stdout.count("\nok  ") == 6
+    assert result.stdout.count("\nok  ") == 8
