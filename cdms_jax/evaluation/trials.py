@@ -11,7 +11,7 @@ from jaxtyping import Float
 from cdms_jax.errors import blame
 from cdms_jax.evaluation.choosing import moving
 from cdms_jax.evaluation.intervals import PositionErrors, rmse_interval
-from cdms_jax.io.labels import our_name
+from cdms_jax.features import label_name
 from cdms_jax.models.data import Amplitudes
 from cdms_jax.table.positions import find_positions
 
@@ -100,7 +100,7 @@ def trials_in(predictions: pd.DataFrame, targets: tuple[str, ...]) -> Trials:
 
 def across_mm(table: pd.DataFrame, targets: tuple[str, ...]) -> np.ndarray:
     """A column such as x_mm is no target, but still shows that the scan moved."""
-    meanings = {our_name(name): name for name in table.select_dtypes("number")}
+    meanings = {label_name(name): name for name in table.select_dtypes("number")}
     table = table.assign(**{ours: table[meanings[ours]] for ours in "xy" if ours in meanings and ours not in table})
     others = [] if targets == ("radius",) else [name for name in "xy" if name not in targets and name in table]
     if set(others) & set(moving(table)):

@@ -12,17 +12,15 @@ import pandas as pd
 
 from cdms_jax.detector import is_random, is_test_signal
 from cdms_jax.errors import CdmsError, blame, listed, require
-from cdms_jax.features import TARGETS
+from cdms_jax.features import TARGETS, label_name, misnamed_coordinates
 from cdms_jax.io.paths import PathLike, as_path
 from cdms_jax.io.tables.read import TableSettings, read_whole, tidy_frame
 
 type LabelsInput = PathLike | pd.DataFrame
 
 EVENT_KEYS = ("event_number", "event")
-_ALIASES = {"position": "y", "filename": "file", "seriesnumber": "series", "eventnumber": "event_number"}
 _SPREADSHEET_DAYS = (36526, 73051)  # the years 2000 to 2099
 _MOST_DAYS = 200  # that a scan takes; none is over in as many seconds
-_UNIT = re.compile(r"[\s_]*[(\[]?\s*mm\s*[)\]]?$")
 _COORDINATE = re.compile(r"(?<![a-z])([xyz](pos|position)?|radius)(?![a-z])")  # as a word of a column's name
 
 
@@ -84,10 +82,13 @@ def without_positions(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return columns | {name: np.where(aside, np.nan, columns[name]) for name in TARGETS if name in columns}
 
 
-def our_name(name: object) -> str:
-    """Of a column that says which events are meant, or where."""
-    bare = _UNIT.sub("", str(name).strip().lower())
-    return bare if bare in TARGETS else _ALIASES.get(re.sub(r"[\s_]", "", bare), str(name))
+def require_named_coordinates(table: pd.DataFrame) -> None:
+    """A coordinate under another name would be passed over, and its positions taken for one."""
+    for name, coordinate in misnamed_coordinates(table.columns).items():
+        require(
+            table[name].nunique() < 2,
+            f"its column {name} looks like a coordinate. Give it in mm under the name {coordinate}, or drop it.",
+        )
 
 
 def series_numbers(series: pd.Series) -> np.ndarray:
@@ -104,8 +105,8 @@ def _parts(path: Path) -> list[str]:
 
 def _tidied(table: pd.DataFrame) -> pd.DataFrame:
     table = tidy_frame(table).reset_index(drop=True)
-    renamed = {name: our_name(name) for name in table if our_name(name) not in table}
-    others = [name for name in table.select_dtypes("number") if our_name(name) not in TARGETS]
+    renamed = {name: label_name(name) for name in table if label_name(name) not in table}
+    others = [name for name in table.select_dtypes("number") if label_name(name) not in TARGETS]
     table = tidy_frame(table.rename(columns=renamed))
     if any(ours == "y" and name.strip().lower() == "position" for name, ours in renamed.items()):
         _require_millimetres(table["y"], others)
@@ -113,6 +114,7 @@ def _tidied(table: pd.DataFrame) -> pd.DataFrame:
         {"file", "series", *EVENT_KEYS} & set(table) and set(TARGETS) & set(table),
         f"needs the columns file (or series) and y (or x, z, radius), but has {listed(table)}.",
     )
+    require_named_coordinates(table)
     if "series" in table:
         table["series"] = series_numbers(table["series"])
     if "time" in table:

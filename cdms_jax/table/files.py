@@ -79,9 +79,16 @@ def published_scan() -> pd.DataFrame:
 
 
 def _with_records(pieces: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-    for piece in pieces:
+    for piece in map(_with_index_columns, pieces):
         lost = stamp_columns(piece) and not piece.attrs
         yield Record.of(piece).attach(piece) if lost else piece
+
+
+def _with_index_columns(piece: pd.DataFrame) -> pd.DataFrame:
+    """An index with a name holds data. One without only numbers the rows."""
+    require(isinstance(piece, pd.DataFrame), f"The table must be a DataFrame, but holds {type(piece).__name__}.")
+    named = [name for name in piece.index.names if name is not None and name not in piece]
+    return piece.reset_index(named) if named else piece
 
 
 def _require_different_events(parts: dict[Path, pd.DataFrame]) -> None:

@@ -8,6 +8,7 @@ from cdms_jax.detector import is_random, is_test_signal, reference_channel
 from cdms_jax.errors import require
 from cdms_jax.flags import Flag
 from cdms_jax.table import derived, physics
+from cdms_jax.table.counters import numbers
 from cdms_jax.table.marks import Marks
 
 
@@ -28,9 +29,9 @@ def take_in(table: pd.DataFrame, reference: str | None = None, *, may_refuse: bo
     if may_refuse:
         physics.require_physical(table, placeholders)
     marks = Marks.of(table)
-    if pd.api.types.is_numeric_dtype(table.get("trigger_type")):
-        marks.add_if_clean(is_random(table["trigger_type"].to_numpy(float)), Flag.RANDOM_TRIGGER)
-        marks.add_if_clean(is_test_signal(table["trigger_type"].to_numpy(float)), Flag.TEST_SIGNAL)
+    if (trigger_type := numbers(table, "trigger_type")) is not None:
+        marks.add_if_clean(is_random(trigger_type), Flag.RANDOM_TRIGGER)
+        marks.add_if_clean(is_test_signal(trigger_type), Flag.TEST_SIGNAL)
     marks.add_if_clean(physics.impossible_times(table), Flag.IMPOSSIBLE_TIME)
     marks.add_if_clean(physics.out_of_order(table, placeholders), Flag.OUT_OF_ORDER)
     return Intake(table, channels, reference, marks)

@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 
 from cdms_jax.errors import require
-from cdms_jax.io.labels import EVENT_KEYS, Labels, LabelsInput, our_name, series_numbers, without_positions
+from cdms_jax.features import label_name
+from cdms_jax.io.labels import EVENT_KEYS, Labels, LabelsInput, series_numbers, without_positions
+from cdms_jax.table.counters import numbers
 
 
 def labelled(table: pd.DataFrame, labels: LabelsInput | None) -> pd.DataFrame:
@@ -24,7 +26,7 @@ def labelled_files(parts: Mapping[Path, pd.DataFrame], labels: Labels) -> dict[P
 
 
 def _with_labels(table: pd.DataFrame, labels: Labels, own_rows: list[int], name: object) -> pd.DataFrame:
-    keys = table.rename(columns={column: our_name(column) for column in table if our_name(column) not in table})
+    keys = table.rename(columns={column: label_name(column) for column in table if label_name(column) not in table})
     event_key = next((key for key in EVENT_KEYS if key in labels.table), None)
     values = np.full((len(table), labels.values.shape[1]), np.nan)
     for what, events, rows in _groups(keys, labels, own_rows, name):
@@ -35,8 +37,8 @@ def _with_labels(table: pd.DataFrame, labels: Labels, own_rows: list[int], name:
     columns = dict(zip(labels.values.columns, values.T, strict=True))
     if "time" in table:
         columns.pop("time", None)
-    if "trigger_type" in table:
-        columns = without_positions(columns | {"trigger_type": table["trigger_type"].to_numpy(float, na_value=np.nan)})
+    if (trigger_type := numbers(table, "trigger_type")) is not None:
+        columns = without_positions(columns | {"trigger_type": trigger_type})
         del columns["trigger_type"]
     return table.assign(**columns)
 

@@ -114,7 +114,7 @@ def test_opening_a_run_runs_no_code_from_it(copy, table, tmp_path, cli):
     assert not made.exists()
 
 
-def test_a_first_release_model_of_cdmsbats_columns_takes_our_names():
+def test_a_first_release_model_of_cdmsbats_columns_takes_label_names():
     description = {"format_version": 1, "features": ["PAWKr10", "PBWKf20"], "reference_channel": "AWK"}
     assert checkpoint._features_in(description) == (("PAr10", "PBf20"), "A")
 

@@ -84,8 +84,9 @@ def test_it_declines_for_a_scan_that_is_not_round_the_axis(change, message):
     measured = points + np.random.default_rng(0).normal(0, 1, points.shape)
     scan = pd.DataFrame(np.hstack([points, measured]), columns=["x", "y", "f0", "f1"])
     assert cdms.train(scan, model="ols", features=["f0", "f1"]).fiducial(30)["kept"].max() > 0.9
+    changed = change(scan)
     with pytest.raises(CdmsError, match=message):
-        cdms.train(change(scan), model="ols", features=["f0", "f1"]).fiducial(30)
+        cdms.train(changed, model="ols", features=["f0", "f1"], target=None if "x" in changed else ["y"]).fiducial(30)
 
 
 def test_a_model_of_plain_amplitudes_flags_pulses_of_another_size(table, tmp_path):

@@ -41,6 +41,8 @@ FORMS = {
     "empty_rows": "\n".join(["", HEADER, "", ROWS[0], ",,,", "  ", *ROWS[1:], ",,,", ""]),
     "repeated_header": "\n".join([HEADER, ROWS[0], HEADER, *ROWS[1:]]),
     "spaces_and_case": "\n".join([" ROW , pcR40 ,P B amp, Y", *(row.replace(",", " , ") for row in ROWS)]),
+    "unit_in_the_header": TEXT.replace(",y", ",Y (mm)"),
+    "title_with_a_quote": '4" crystal, "Am-241"\n' + TEXT,
     "paper_names": TEXT.replace("PC", "C").replace("PB", "B"),
     "index_column": CLEAN.to_csv(),
     "twice_saved_index": CLEAN.to_csv().replace(",Row", "Unnamed: 0,Row"),
@@ -162,3 +164,24 @@ def test_pieces_with_different_columns_are_joined(tmp_path):
     )
     expected = pd.DataFrame({"id": ["1", "a"], "y": [2, np.nan], "x": [np.nan, 3]})
     pd.testing.assert_frame_equal(cdms.read_table(tmp_path / "a.parquet"), expected, check_dtype=False)
+
+
+@pytest.mark.parametrize("note", ["moved\n", "a\n\n# b", '"\n,,,\n"', "1,\n;"])
+@pytest.mark.parametrize("write", [cdms.write_table, lambda table, path: table.to_csv(path, index=False)])
+def test_a_cell_of_several_lines_loses_no_row(tmp_path, note, write):
+    table = CLEAN.assign(note=[note, "plain", "last"], more=[note, note, "last"])
+    write(table, tmp_path / "notes.csv")
+    assert cdms.read_table(tmp_path / "notes.csv").to_dict() == table.to_dict()
+
+
+def test_a_quote_that_is_never_closed_is_refused(tmp_path):
+    (tmp_path / "open.csv").write_text('y,note\n1,"moved\n2,b\n3,c\n')
+    with pytest.raises(CdmsError, match=r"open\.csv: has a quote that is not closed"):
+        cdms.read_table(tmp_path / "open.csv")
+
+
+def test_a_named_index_is_written_as_columns(tmp_path):
+    cdms.write_table(CLEAN.set_index(["y", "Row"]), tmp_path / "indexed.parquet")
+    assert_clean(tmp_path / "indexed.parquet")
+    with pytest.raises(CdmsError, match="must be a DataFrame"):
+        cdms.write_table(CLEAN["y"], tmp_path / "column.csv")

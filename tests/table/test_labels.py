@@ -78,3 +78,17 @@ def test_a_column_file_may_be_the_index_too(files, ridge_run):
     labels = pd.DataFrame({"file": map(str, files), "y": files.values()})
     assert cdms.select(table, labels=labels)["y"].nunique() == len(files)
     assert cdms.load(ridge_run).predict(table)["y_pred"].notna().all()
+
+
+def test_a_title_may_stand_above_other_names_for_the_columns(tmp_path):
+    pd.DataFrame({"PAr20": [0.0], "event": [0]}).to_csv(tmp_path / "a.csv", index=False)
+    (tmp_path / "labels.csv").write_text("Scan along y\nFilename,Position,Time (s)\na.csv,-42,1700000000\n")
+    assert cdms.read_table(tmp_path / "a.csv", labels=tmp_path / "labels.csv")["y"].tolist() == [-42]
+
+
+def test_a_coordinate_in_another_unit_is_not_passed_over(table, files):
+    labels = pd.DataFrame({"file": list(map(str, files)), "x": 0.0, "y (cm)": np.divide(list(files.values()), 10)})
+    with pytest.raises(CdmsError, match=r"y \(cm\) looks like a coordinate"):
+        cdms.read_table(files, labels=labels)
+    with pytest.raises(CdmsError, match="x_mm looks like a coordinate"):
+        cdms.train(table.assign(x_mm=table["y"]), model="ols")

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from cdms_jax.errors import CdmsError, require
-from cdms_jax.features import canonical, is_known, is_number
+from cdms_jax.features import canonical, is_known, is_number, label_name
 from cdms_jax.io.tables import scan_dump
 
 _SEPARATORS = (",", "\t", ";", " ")
@@ -19,6 +19,8 @@ _HEADER_WITHIN_LINES = 100
 _MOST_LINE_CHARACTERS = 2**20
 _BLOCK_CHARACTERS = 2**24
 _EMPTY = re.compile(r'[\s,;"]*$')
+_OPENING = re.compile(r'(?<![^,;\t])"')
+_QUOTED = re.compile(rf'{_OPENING.pattern}(?:[^"]|"")*+"')
 _WORDY = re.compile(r"[A-DF-Za-df-z]")  # more than numbers
 _COMMENT = re.compile(r'\s*"?#(?!N/A|NUM!|VALUE!|DIV/0!)')
 
@@ -28,9 +30,8 @@ def read_chunks(path: Path) -> Iterator[pa.Table]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding="utf-8-sig") as file:
-            lines: Iterator[str] = (
-                line for line in iter(lambda: file.readline(_MOST_LINE_CHARACTERS), "") if _has_text(line)
-            )
+            records = _records(iter(lambda: file.readline(_MOST_LINE_CHARACTERS), ""))
+            lines: Iterator[str] = filter(_has_text, records)
             head = list(itertools.islice(lines, _HEADER_WITHIN_LINES))
             if any(map(scan_dump.is_header, head)):
                 lines = scan_dump.as_tab_separated(itertools.chain(head, lines))
@@ -42,6 +43,28 @@ def read_chunks(path: Path) -> Iterator[pa.Table]:
         raise CdmsError("is not UTF-8 text. Save it as 'CSV UTF-8', or as Parquet.") from error
 
 
+def _records(lines: Iterator[str]) -> Iterator[str]:
+    """A quoted cell may go on over several lines. They stay together, so that none is dropped as empty or a comment."""
+    for line in lines:
+        if line.count('"') % 2 and _OPENING.search(_QUOTED.sub("", line)) and not line.lstrip().startswith("#"):
+            yield _until_closed(line, lines)
+        else:
+            yield line
+
+
+def _until_closed(first: str, lines: Iterator[str]) -> str:
+    parts = [first]
+    size = len(first)
+    for line in lines:
+        parts.append(line)
+        size += len(line)
+        if size >= _MOST_LINE_CHARACTERS:
+            break
+        if line.count('"') % 2:
+            return "".join(parts)
+    raise CdmsError(f"has a quote that is not closed, in the row {first[:40]!r}… Is the file cut short?")
+
+
 def _has_text(line: str) -> bool:
     if len(line) == _MOST_LINE_CHARACTERS:
         raise CdmsError(f"has a line beyond the limit of {_MOST_LINE_CHARACTERS:,} characters.")
@@ -49,7 +72,7 @@ def _has_text(line: str) -> bool:
 
 
 def _fields(line: str, separator: str) -> list[str]:
-    line = " ".join(line.split()) if separator == " " else line.rstrip("\n")
+    line = " ".join(line.split()) if separator == " " else line.rstrip("\n").replace("\n", " ")
     return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
 
 
@@ -66,7 +89,7 @@ def _find_header(head: list[str]) -> tuple[int, str]:
         number, separator = choice
         names = _names(head[number], separator)
         fits = len(names) > 1 and any(abs(width - len(names)) <= 1 for width in widths[separator])
-        return fits, sum(is_known(canonical(name)) for name in names), not _COMMENT.match(head[number])
+        return fits, sum(is_known(canonical(label_name(name))) for name in names), not _COMMENT.match(head[number])
 
     wordy = [number for number, line in enumerate(head) if number == 0 or _WORDY.search(line)]
     return max(itertools.product(wordy, _SEPARATORS), key=merit)
