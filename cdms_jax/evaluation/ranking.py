@@ -10,7 +10,7 @@ import pandas as pd
 
 from cdms_jax.errors import blame, require
 from cdms_jax.evaluation.comparison import TIED, UNPAIRED, Difference, differences
-from cdms_jax.evaluation.intervals import Interval, interval_of, reported_rmse
+from cdms_jax.evaluation.intervals import Interval, interval_of, leaves_each_out, reported_rmse
 from cdms_jax.settings import OWN, flattened, require_choice
 
 SCORES = {
@@ -72,6 +72,11 @@ def rank(runs: Mapping[str, Summary], by: str, baseline: str | None = None) -> R
         by = "validation"
     if len({tuple(sorted(run.provenance["inputs_sha256"].values())) for run in runs.values()}) > 1:
         notes.append("The runs were trained on different inputs, and differ by those too.")
+    if len(runs) > 1 and any(leaves_each_out(run.metrics) for run in runs.values()):
+        notes.append(
+            "With split=leave_one_out every position has a say in the ranking, "
+            "so the best run's held-out error is optimistic too."
+        )
     names = sorted(runs, key=lambda name: reported_rmse(runs[name].metrics, by))
     baseline = names[0] if baseline is None else baseline
     require_choice(baseline, "baseline", names)

@@ -9,17 +9,18 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cdms_jax.errors import CdmsError, listed, require
-from cdms_jax.io.owned import foreign_entries, our_files, write_manifest
+from cdms_jax.io.owned import RUN_MARKER, foreign_entries, our_files, write_manifest
 
 
 def check_free(path: Path, *, overwrite: bool, inputs: Iterable[Path] = (), marker: str | None = None) -> None:
     """Refuse a path that holds an input, or an earlier result unless asked.
 
-    The output is a folder if `marker` is given; only a result of ours with that file is ever replaced.
+    An input may be a run folder, whose own files are then inputs too. The output is a folder if `marker` is given;
+    only a result of ours with that file is ever replaced.
     """
     if not path.exists():
         return
-    for source in inputs:
+    for source in _with_their_files(inputs):
         held = source.exists() and (path.samefile(source) or path.resolve() in source.resolve().parents)
         require(not held, f"{path}: writing here would overwrite the input {source}. Choose another output.")
     wanted = "folder" if marker else "file"
@@ -33,6 +34,13 @@ def check_free(path: Path, *, overwrite: bool, inputs: Iterable[Path] = (), mark
         f"{path}: is not empty, and is no earlier result of this command. Choose another folder.",
     )
     require(overwrite, f"{path}: already exists. Choose another output, or ask to replace it (--overwrite).")
+
+
+def _with_their_files(inputs: Iterable[Path]) -> Iterator[Path]:
+    for source in inputs:
+        yield source
+        if source.is_dir():
+            yield from (source / name for name in our_files(source, RUN_MARKER))
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 MANIFEST = "cdms-files.json"
+RUN_MARKER = "metrics.json"
 
 # Version 0.1.0 listed nothing. These are the names that it could write, under each kind of folder's marker.
 _ARRAYS = r"_CHECKPOINT_METADATA|_METADATA|commit_success\.txt|(ocdbt\.process_0/)?(manifest\.ocdbt|d/[0-9a-f]{32})"
@@ -20,7 +21,7 @@ _RUN = (
     rf"model/arrays/({_ARRAYS})|figures/({_RUN_FIGURES})\.pdf"
 )
 _UNLISTED = {
-    "metrics.json": _RUN,
+    RUN_MARKER: _RUN,
     "results.csv": rf"results\.csv|report\.html|figures/({_STUDY_FIGURES})\.pdf",
     "fiducial.csv": r"fiducial\.csv|report\.html|figures/fiducial\.pdf",
     "simulated_scan.h5": (
@@ -75,7 +76,7 @@ def _files_in(folder: Path) -> Iterator[str]:
 def _is_signed(folder: Path, marker: str) -> bool:
     """Other programs write a metrics.json or a results.csv too."""
     with suppress(OSError, ValueError, TypeError):
-        if marker == "metrics.json":
+        if marker == RUN_MARKER:
             description = json.loads((folder / "model" / "model.json").read_bytes())
             return {"format_version", "reference_channel", "sha256"} <= set(description)
         with (folder / "report.html").open("rb") as page:

@@ -32,7 +32,7 @@ def sweep_page(ranking: Ranking, title: str) -> Page:
     _add_errors(page, ranking)
     page.heading("Other errors")
     part, *others = [part for part in ("held_out", "inner", "validation", "train") if part != ranking.by]
-    page.text("These played no part in the ranking. The differences are those of the first error in the table.")
+    page.text("The runs are not ranked by these. The differences are those of the first error in the table.")
     page.table(ranking_table(ranking, part, tuple(others)))
     if any(len(metrics["rmse_mm"]["validation"]) > 1 for metrics in ranking.metrics.values()):
         _add_seeds(page, ranking)

@@ -68,8 +68,7 @@ def extract_to_file(
 
     `launch` may measure the files elsewhere, into the journal, before the table is put together here.
     """
-    of_run = calibration.glob("*.*") if calibration else ()
-    check_table_output(output, overwrite=overwrite, inputs=[*files, *filter(None, (labels, calibration)), *of_run])
+    check_table_output(output, overwrite=overwrite, inputs=[*files, *filter(None, (labels, calibration))])
     per_file = _labels(labels, files, settings)
     extraction = _plan(files, settings, calibration)
     with journal_for(output, plain(settings), keep=launch is not None) as journal:

@@ -1,11 +1,12 @@
 """A sweep's jobs, each in its own run folder, and their comparison."""
 
 import functools
+import logging
 import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from cdms_jax.errors import blame, require
+from cdms_jax.errors import CdmsError, blame, require
 from cdms_jax.evaluation.ranking import Ranking, rank
 from cdms_jax.evaluation.settings import TrainSettings
 from cdms_jax.io.journal import digest, journal_for
@@ -17,6 +18,9 @@ from cdms_jax.workflows.train import job_of, material_of, train_on
 
 _DIGEST_LENGTH = 8
 _LONGEST_LABEL = 120
+_JOB = "sweep_job"  # in a run's provenance: the name that a sweep gave its folder
+
+_log = logging.getLogger(__name__)
 
 
 @functools.lru_cache(maxsize=1)
@@ -44,16 +48,27 @@ def run_job(
         check_free(folder, overwrite=True, inputs=files, marker=MARKER)
         with journal_for(folder, job) as journal:
             # A sweeper may propose the same values twice at once, and both give the same run.
-            train_on(material_of(scan, settings), journal).save(folder, overwrite=True)
+            run = train_on(material_of(scan, settings), journal)
+            run.provenance[_JOB] = folder.name
+            run.save(folder, overwrite=True)
     return folder
 
 
 def remove_other_jobs(parent: Path, kept: Collection[str], inputs: Iterable[Path]) -> None:
     """Remove the runs that earlier sweeps left in `parent`, but for any that holds an input."""
     in_use = {folder for path in inputs for folder in path.parents}
-    for marker in parent.glob(f"*-{'[0-9a-f]' * _DIGEST_LENGTH}/{MARKER}"):
-        if marker.parent.name not in kept and marker.parent not in in_use and not marker.parent.is_symlink():
-            remove_result(marker.parent, MARKER)
+    for folder in sorted(marker.parent for marker in parent.glob(f"*/{MARKER}")):
+        if folder.name not in kept and folder not in in_use and _is_a_sweeps(folder):
+            remove_result(folder, MARKER)
+            _log.info("Removed %s, a run of an earlier sweep.", folder.name)
+
+
+def _is_a_sweeps(folder: Path) -> bool:
+    """One that the user has renamed, linked or trained singly is theirs."""
+    try:
+        return not folder.is_symlink() and read_summary(folder).provenance.get(_JOB) == folder.name
+    except CdmsError:
+        return False
 
 
 def runs_under(parent: Path) -> list[Path]:
@@ -74,7 +89,7 @@ def ranking_of(parent: Path, folders: Iterable[Path], by: str) -> Ranking:
 
 def write_comparison(parent: Path, page: Path, by: str, *, overwrite: bool) -> Ranking:
     folders = runs_under(parent)
-    check_free(page, overwrite=overwrite, inputs=(path for folder in folders for path in folder.rglob("*")))
+    check_free(page, overwrite=overwrite, inputs=folders)
     ranking = ranking_of(parent, folders, by)
     write_page(ranking, f"Runs under {parent}", page, overwrite=overwrite)
     return ranking

@@ -124,12 +124,17 @@ def test_overwrite_redoes_a_sweep_and_drops_the_earlier_ones_runs(cli, saved):
     cli(*words, "model.alpha=1,2")
     (again, stamp), (dropped, _) = sorted(finished("sweep").items())
     (dropped / "notes.txt").write_text("mine")
-    cli(*words, "model.alpha=1,3", "--overwrite")
-    assert len(finished("sweep")) == 2
+    shutil.copytree(dropped, "sweep/mine-20270108")
+    assert dropped.name in cli(*words, "model.alpha=1,3", "--overwrite").out
+    assert cdms.load("sweep/mine-20270108").settings["model"]["alpha"] == 2
+    assert len(finished("sweep")) == 3
     assert finished("sweep")[again] != stamp
     assert [path.name for path in dropped.iterdir()] == ["notes.txt"]
     for name in ("metrics.json", "report.html"):
         cli("report", "sweep", "-o", again / name, "--overwrite", fails="would overwrite the input")
+    with pytest.raises(cdms.CdmsError, match="would overwrite the input"):
+        cdms.compare("sweep", page=again / "report.html", overwrite=True)
+    assert f"a/{again.name}" in cdms.compare({"a": "sweep"}).index
 
 
 def test_in_a_sweep_over_models_the_trainer_is_for_the_networks(cli, ridge_run, monkeypatch):
