@@ -88,8 +88,11 @@ def _execute(name: str, command: Command, arguments: argparse.Namespace) -> int:
 
     options = vars(arguments)
     with console.session():
-        start = replay.stored_settings(arguments.settings, arguments.overrides) if options.get("settings") else {}
-        with overrides.running(overrides.Program(name, options.get("config_dir"), start)):
+        program = overrides.Program(name, options.get("config_dir"), {})
+        if options.get("settings"):
+            with overrides.running(program):
+                program = program._replace(start=replay.stored_settings(arguments.settings, arguments.overrides))
+        with overrides.running(program):
             if options.get("cfg"):
                 text = overrides.shown(arguments.overrides, arguments.cfg, arguments.package, resolve=arguments.resolve)
                 print(text, end="")

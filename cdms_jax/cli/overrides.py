@@ -86,6 +86,18 @@ def resolved(config: Any, names: Collection[str]) -> dict[str, Any]:
     return _contents(config, [key for key in keys if key in names or key not in variables], resolve=True)
 
 
+def experiment_chooses_model(overrides: Sequence[str]) -> bool:
+    choices = [one for override in overrides if key_of(override) == "experiment" for one in _values_of(override)]
+    if not choices:
+        return False
+    with hydra_session() as names:
+        return any({"kind", "_target_"} & set(_composed([f"experiment={one}"], names).model) for one in choices)
+
+
+def _values_of(override: str) -> list[str]:
+    return override.partition("=")[2].split(",")
+
+
 def key_of(override: str) -> str:
     return override.lstrip("+~").partition("=")[0]
 

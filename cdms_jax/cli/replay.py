@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from cdms_jax.cli.overrides import key_of
+from cdms_jax.cli.overrides import experiment_chooses_model, key_of
 from cdms_jax.cli.targets import TARGET
 from cdms_jax.errors import blame, require
 from cdms_jax.models import takes_trainer
@@ -16,7 +16,10 @@ _NOT_A_RUNS = "is no settings.yaml of a run."
 
 
 def stored_settings(path: Path, given: Sequence[str]) -> dict[str, Any]:
-    """The file's settings, but for those that `given` replaces."""
+    """The file's settings, but for those that `given` replaces. Of the groups, only a model is replaced whole."""
+    replaced = {key_of(override) for override in given} - {"split", "trainer"}
+    if experiment_chooses_model(given):
+        replaced.add("model")
     with blame(path, OSError, ValueError, RecursionError, yaml.YAMLError):
         text = path.read_text(encoding="utf-8")
         require(not any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text)), _NOT_A_RUNS)
@@ -27,7 +30,7 @@ def stored_settings(path: Path, given: Sequence[str]) -> dict[str, Any]:
             model.pop("kind", None)
         elif not takes_trainer(model):
             values.pop("trainer", None)  # version 0.1.0 stored one for every model
-        return _kept(values, "", {key_of(override) for override in given})
+        return _kept(values, "", replaced)
 
 
 def _is_inert(value: Any) -> bool:

@@ -221,3 +221,19 @@ def test_a_networks_settings_can_start_a_linear_model(cli, project):
     cli(*TRAIN, "--settings", "settings.yaml", "model=ols", "-o", "run")
     assert settings_in("run")[0]["seeds"] == 2
     cli(*TRAIN, "--settings", "settings.yaml", "model=ols", "trainer.epochs=4", fails="has no effect")
+
+
+@pytest.mark.parametrize(
+    ("words", "group", "expected"),
+    [
+        ("trainer=huber", "trainer", {"epochs": 3, "loss": "huber"}),
+        ("split=leave_one_out", "split", {"inner_folds": 2, "kind": "leave_one_out"}),
+        ("experiment=few_inputs", "model", {"width": 32}),
+        ("experiment=broad", "model", {"width": 8}),
+    ],
+)
+def test_a_preset_replaces_a_stored_model_and_adds_to_other_groups(cli, project, words, group, expected):
+    Path("my conf/experiment/broad.yaml").write_text("# @package _global_\nseeds: 2")
+    Path("settings.yaml").write_text("model: {kind: mlp, width: 8}\ntrainer: {epochs: 3}\nsplit: {inner_folds: 2}")
+    printed = cli("train", "--settings", "settings.yaml", words, "-cd", "my conf", "--cfg", "job").out
+    assert yaml.safe_load(printed)[group].items() >= expected.items()
