@@ -38,3 +38,24 @@ def test_a_planted_formula_is_found_saved_and_applied_without_the_extra(tmp_path
     np.testing.assert_allclose(cdms.load(tmp_path / "run").predict(table)["y_pred"], table["y"], atol=0.05)
     with pytest.raises(cdms.CdmsError, match="pip install"):
         cdms.train(table, model={"name": "symbolic", "inputs": ["f0"]})
+
+
+def test_a_formula_with_a_pole_among_the_training_events_is_not_chosen(monkeypatch):
+    table = samples.linear_table()
+    table["f0"] = table["y"] + np.random.default_rng(1).normal(0, 1, len(table))
+    table["f1"] = table["y"]
+    table["f2"] = 1.0
+    line = formula.assemble([("variable", 0, 1.0)])
+    ratio = formula.assemble([("variable", 2, 1.0), ("variable", 1, 1.0), ("div", 0, 1.0)])
+    monkeypatch.setattr(symbolic, "is_available", lambda: True)
+    monkeypatch.setattr(symbolic.Symbolic, "_search", lambda *_: [line, ratio])
+
+    def worst_error():
+        model = {"name": "symbolic", "inputs": ["f0", "f1", "f2"]}
+        predictions = cdms.train(table, model=model, split={"inner_folds": 0}).predictions
+        return (predictions["y_pred"] - predictions["y"]).abs().max()
+
+    assert worst_error() < 1e-6
+    for row in range(3):
+        table["f2"] = np.where(table.index == row, 0.01, 1.0)
+        assert worst_error() < 5

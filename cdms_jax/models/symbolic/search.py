@@ -18,7 +18,7 @@ from cdms_jax.settings import require_positive
 
 INSTALL = "Install it from the project's folder with: pip install '.[symbolic]'"
 _MOST_EVENTS = 1000
-_MOST_CHECKS = 2000
+_MOST_CHECKS = 8192
 _SPARE_ROWS = 8  # a front has one formula of each length, and the search adds a few steps to scale them
 
 
@@ -35,7 +35,7 @@ class Symbolic(Model):
     max_length: int = 15  # operators and operands
     generations: int = 60
     population: int = 300
-    tolerance: float = 0.05  # the shortest formula within this share of the best validation RMSE is chosen
+    tolerance: float = 0.05  # the shortest formula within this share of the best RMSE is chosen
 
     def __post_init__(self) -> None:
         require_positive(self, "model.", "generations", "population")
@@ -67,12 +67,12 @@ class Symbolic(Model):
         columns = {
             "chosen": np.where(rows == front["chosen"], "✓", ""),
             "length": np.count_nonzero(programs.codes[rows], axis=1),
-            "validation RMSE (mm)": front["rmse"][rows],
+            "RMSE (mm)": front["rmse"][rows],
             "formula": [formula.as_text(runtime.take(programs, row), list(names)) for row in rows],
         }
         caption = (
             "The first seed's Pareto front, with times in µs and the position in mm. "
-            "The choice among them is made on validation events."
+            "They are judged by the larger of their validation and training errors."
         )
         return [Listing(caption, columns)]
 
@@ -84,12 +84,10 @@ class Symbolic(Model):
         seed = int(data.seeds[split])
         events = np.random.default_rng(seed).permutation(data.train_events(split))[:_MOST_EVENTS]
         programs = self._search(data.x[events] * units, data.y[events, 0], seed)
-        checks = data.validation_events(split)[:_MOST_CHECKS]
-        x = runtime.padded(data.x[checks] * units, _MOST_CHECKS)
-        guesses = np.array([runtime.in_float64(_evaluate, program, x)[: len(checks)] for program in programs])
-        with np.errstate(over="ignore", invalid="ignore"):
-            rmse = np.sqrt(((guesses - data.y[checks, 0]) ** 2).mean(axis=1))
-            return _front(programs, rmse, self.max_length + _SPARE_ROWS)
+        # A formula may have a pole that only a few events come near, so all the training events have a say too.
+        parts = (data.validation_events(split), data.train_events(split))
+        rmse = np.max([_rmse(programs, data, events, units) for events in parts], axis=0)
+        return _front(programs, rmse, self.max_length + _SPARE_ROWS)
 
     def _search(self, x: np.ndarray, y: np.ndarray, seed: int) -> list[formula.Program]:
         from pyoperon.sklearn import SymbolicRegressor
@@ -112,6 +110,16 @@ class Symbolic(Model):
 _evaluate = jax.jit(formula.evaluate)
 
 
+def _rmse(
+    programs: list[formula.Program], data: TrainingData, events: np.ndarray, units: np.ndarray
+) -> Float[np.ndarray, " program"]:
+    events = events[:: 1 + len(events) // _MOST_CHECKS]
+    x = runtime.padded(data.x[events] * units, _MOST_CHECKS)
+    guesses = np.array([runtime.in_float64(_evaluate, program, x)[: len(events)] for program in programs])
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.sqrt(((guesses - data.y[events, 0]) ** 2).mean(axis=1))
+
+
 def _steps(tree: Any, column: dict[int, int]) -> list[tuple[str, int, float]]:
     steps = []
     for node in tree.Nodes:
@@ -126,12 +134,12 @@ def _steps(tree: Any, column: dict[int, int]) -> list[tuple[str, int, float]]:
 
 
 def _front(programs: list[formula.Program], rmse: np.ndarray, size: int) -> dict[str, np.ndarray]:
-    """The formulas that beat every shorter one on validation, shortest first, padded with NaN errors."""
+    """The formulas that beat every shorter one, shortest first, padded with NaN errors."""
     kept: list[int] = []
     for index in np.lexsort((rmse, [np.count_nonzero(program.codes) for program in programs])):
         if rmse[index] < (rmse[kept[-1]] if kept else np.inf):
             kept.append(index)
-    require(kept, "The search found no formula that is finite on the validation events.")
+    require(kept, "The search found no formula that is finite on the training and validation events.")
     rows = runtime.padded(np.array(kept[-size:]), size)
     front = {name: np.stack([getattr(programs[row], name) for row in rows]) for name in formula.Program._fields}
     return front | {"rmse": np.where(np.arange(size) < len(kept), rmse[rows], np.nan)}
