@@ -35,5 +35,5 @@ def reproduce(arguments: Namespace) -> None:
             study = study_of(scan, settings, journal)
             study.save(folder, overwrite=arguments.overwrite)
     console.say_device()
-    print("\n".join(study.findings))
+    print("\n".join(study.findings + study.skipped))
     print(f"Wrote {folder}; see {folder / 'report.html'}")

@@ -1,16 +1,19 @@
 """What a training can be asked for."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from cdms_jax.errors import CdmsError, require
+from cdms_jax.errors import CdmsError, listed, require
 from cdms_jax.evaluation.splits import Split
 from cdms_jax.models import DEFAULT, as_model, model_settings, takes_trainer
 from cdms_jax.models.networks.settings import Trainer
 from cdms_jax.settings import OWN, Made, build, described, plain, preset, require_positive
 
 _MOST_SEEDS = 10_000
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,9 @@ class TrainSettings:
         elif changed := trainer.changed():
             kind = model_settings(model)["kind"]
             raise CdmsError(f"trainer.{changed[0]} has no effect on model={kind}. Only networks have a trainer.")
+        if model.columns() and self.features != "auto":
+            _log.warning("features has no effect on model=%s, which reads %s.", model.kind, listed(model.columns()))
+            object.__setattr__(self, "features", "auto")
         object.__setattr__(self, "without_channels", tuple(name.strip().upper() for name in self.without_channels))
         object.__setattr__(self, "model", model)
         object.__setattr__(self, "trainer", trainer)

@@ -52,7 +52,9 @@ def shape_at(points: Float[np.ndarray, "event 2"], channels: tuple[str, ...], re
     depth = np.array([response.depth_mm if GEOMETRY[name].side == 1 else response.far_side_mm for name in channels])
     across = np.abs((points[:, 0] + 1j * points[:, 1])[:, None, None] - sensors)
     distance = np.hypot(across, depth[:, None])
-    nearest = -response.softness_mm * np.log(np.exp(-distance / response.softness_mm).mean(axis=2))
+    least = distance.min(axis=2)
+    nearness = np.exp((least[..., None] - distance) / response.softness_mm).mean(axis=2)
+    nearest = least - response.softness_mm * np.log(nearness)
     solid_angle = (depth[:, None] ** 2 / distance**3).mean(axis=2)
     # Reflection at the wall keeps the prompt total nearly the same everywhere.
     share = solid_angle / solid_angle.mean(axis=1, keepdims=True) / _CHANNELS_A_FACE

@@ -1,5 +1,6 @@
 """What a simulated scan can be asked for."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -152,6 +153,19 @@ class SimulateSettings:
         require(
             np.hypot(*self.points.T).max() <= RADIUS_MM, f"positions_mm must lie within {RADIUS_MM:g} mm of the centre."
         )
+
+    def without_effect(self) -> Iterator[str]:
+        """A remark on each setting that was changed, but that another one sets aside."""
+        needs = {
+            "events": (self.uniform, "needs uniform=face or line. A scan has events_per_position"),
+            "events_per_position": (not self.uniform, "is for a scan. A uniform run has events"),
+            "range_kev": (self.spectrum != "lines", "needs spectrum=flat or falling"),
+            "lines_kev": (self.spectrum == "lines", "needs spectrum=lines"),
+            "positions_mm": (self.grid_mm is None, "gives way to grid_mm"),
+        }
+        for name, (is_used, remark) in needs.items():
+            if not is_used and getattr(self, name) != getattr(SimulateSettings, name):
+                yield f"{name} has no effect: it {remark}."
 
     @property
     def channels(self) -> tuple[str, ...]:

@@ -18,6 +18,7 @@ _BACKGROUND_KEV = (5, 40)
 _PILE_UP_SHARES = (0.1, 1)
 _PILE_UP_SOONEST_S = 150e-6
 _PILE_UP_SPAN = 0.8  # of the trace after the trigger
+_PILE_UP_LATEST = 0.9  # likewise
 _SATURATION_SHARES = (0.3, 0.7)
 _GLITCH_SIGMAS = (10, 30)
 _STRAY_S = (5e-6, 20e-6)
@@ -92,6 +93,7 @@ def _interactions(settings: SimulateSettings) -> pd.DataFrame:
     line = random.choice(settings.lines_kev, count) * random.normal(1, _LINE_WIDTH, count)
     energy = line if settings.spectrum == "lines" else _continuum(count, settings)
     after_trigger_s = (settings.samples - settings.trigger) / settings.sample_rate_hz
+    pile_up_span = np.clip(_PILE_UP_LATEST - _PILE_UP_SOONEST_S / after_trigger_s, 0, _PILE_UP_SPAN)
     return pd.DataFrame(
         {
             "x": label[:, 0],
@@ -103,7 +105,7 @@ def _interactions(settings: SimulateSettings) -> pd.DataFrame:
             "energy_kev": np.where(background, random.uniform(*_BACKGROUND_KEV, count), energy),
             "background": background,
             "pile_up_share": happens(faults.pile_up) * random.uniform(*_PILE_UP_SHARES, count),
-            "pile_up_delay_s": _PILE_UP_SOONEST_S + random.uniform(0, _PILE_UP_SPAN, count) * after_trigger_s,
+            "pile_up_delay_s": _PILE_UP_SOONEST_S + random.uniform(0, pile_up_span, count) * after_trigger_s,
             "saturation_share": np.where(
                 happens(faults.saturation), random.uniform(*_SATURATION_SHARES, count), np.inf
             ),

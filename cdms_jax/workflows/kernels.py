@@ -35,7 +35,7 @@ def measure_trace(
 
     The keywords are plain Python values: under `jax.jit`, bind them with `functools.partial`.
     """
-    raw = jnp.asarray(trace)
+    raw = _samples(trace)
     require(raw.ndim == 1, f"measure_trace takes one trace, not an array of shape {raw.shape}. Use jax.vmap for more.")
     settings = build(PulseSettings, pulses, "pulses.")
     windows = windows_for(settings, samples=len(raw), sample_rate_hz=sample_rate_hz, trigger=pretrigger_samples)
@@ -64,12 +64,22 @@ def event_function(like: Earlier) -> Callable[[Real[ArrayLike, "channel sample"]
     require(live.any(), "The calibration has no template, as its traces held no pulse.")
 
     def measure_event(traces: Real[ArrayLike, "channel sample"]) -> dict[str, Array]:
-        raw = jnp.asarray(traces)
+        raw = _samples(traces)
         require(raw.shape == shape, f"One event has the shape {shape}, not {raw.shape}. Use jax.vmap for more.")
         measured = event.fit_event(raw, event.time_event(raw, windows), jnp.asarray(False), filters, windows)
         return _columns(measured, calibration) | {"flag_mask": _flag_mask(measured.faults, live)}
 
     return measure_event
+
+
+def _samples(traces: Real[ArrayLike, "*channels sample"]) -> Array:
+    """Integers that float32 cannot hold exactly lose their offset first."""
+    if isinstance(traces, np.ndarray):
+        traces = traces.astype(traces.dtype.newbyteorder("="), copy=False)
+    raw = jnp.asarray(traces)
+    if raw.ndim and jnp.issubdtype(raw.dtype, jnp.integer) and not np.can_cast(raw.dtype, np.float32):
+        return (raw - raw[..., :1]).astype(f"int{8 * raw.dtype.itemsize}").astype(jnp.float32)
+    return raw
 
 
 def _columns(measured: Measurement, calibration: Calibration) -> dict[str, Array]:

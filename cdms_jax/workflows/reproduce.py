@@ -53,6 +53,11 @@ class Study:
     _bench: Bench
     _parts: dict[str, Any]
 
+    @property
+    def skipped(self) -> list[str]:
+        """Why some of the analyses could not be made."""
+        return self._bench.skipped
+
     def save(self, folder: PathLike, *, overwrite: bool = False) -> Path:
         """Write report.html, results.csv and every figure as a PDF."""
         path = as_path(folder)
@@ -74,7 +79,7 @@ class Study:
                 "Fritts, Chambers, Roy and Li), MIT licence."
             )
         page.heading("Findings")
-        page.bullets(self.findings + self._bench.skipped)
+        page.bullets(self.findings + self.skipped)
         if len(compared := self.results.dropna(subset="published")):
             page.text("Beside the published figures; ours are medians over the seeds.")
             page.table(compared)

@@ -1,6 +1,7 @@
 """`simulate`: a source scan or a physics run with known truth, as an HDF5 file of traces."""
 
 import json
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ from cdms_jax.simulation.truth import plant
 
 GROUPS = ("detector", "instability")  # the settings that have presets in conf/
 
+_log = logging.getLogger(__name__)
+
 
 def simulate(
     output: PathLike, settings: SimulateSettings | None = None, *, overwrite: bool = False, **keywords: Any
@@ -29,6 +32,8 @@ def simulate(
     chosen = build(SimulateSettings, values | presets)
     path = as_path(output)
     require(path.suffix.lower() in (".h5", ".hdf5"), f"{path}: the name must end in .h5.")
+    for remark in chosen.without_effect():
+        _log.warning(remark)
     truth = plant(chosen)
     with staged(path, overwrite=overwrite) as draft:
         _write(draft, truth, chosen)

@@ -60,3 +60,12 @@ def test_an_event_gets_the_tables_columns_and_finite_gradients_beside_a_dead_cha
     # Amplitudes grow in proportion to the pulse, and times do not change with it.
     growth = (gradients * (raw - 8000)).sum(axis=(1, 2))
     np.testing.assert_allclose(growth, columns["PAamp"] + columns["PCamp0"], rtol=2e-3)
+
+
+@pytest.mark.parametrize(("kind", "offset"), [("int32", 2**30), ("uint32", 2**31), ("int64", 2**40), (">u2", 0)])
+def test_wide_and_big_endian_integers_are_measured_like_others(kind, offset):
+    trace = noisy_events(1, channels=1)[0, 0].round()
+    expected = cdms.measure_trace(trace.astype("uint16"))
+    measured = cdms.measure_trace((trace + offset).astype(kind))
+    np.testing.assert_allclose(measured.crossings, expected.crossings, atol=1e-9)
+    assert measured.flag_mask == 0

@@ -92,3 +92,10 @@ def test_randoms_and_dead_channels_hold_only_noise_which_may_be_correlated(tmp_p
     assert [noise.std(), traces[:, 2].std()] == pytest.approx([12, 12], rel=0.05)
     assert np.corrcoef(noise[:, 0].ravel(), noise[:, 1].ravel())[0, 1] == pytest.approx(0.6, abs=0.05)
     assert traces[truth["trigger_type"] == 6, 0, 900] == pytest.approx(2500, abs=60)
+
+
+def test_settings_without_effect_are_named_and_pile_up_lies_within_a_short_trace(tmp_path, caplog):
+    settings = {"events": 50, "range_kev": [1, 2], "events_per_position": 5, "faults": {"pile_up": 1}, "samples": 768}
+    truth = cdms.simulate(tmp_path / "short.h5", **settings)
+    assert [message.split()[0] for message in caplog.messages] == ["events", "range_kev"]
+    assert truth["pile_up_delay_s"].max() < (768 - 500) / 1.25e6
