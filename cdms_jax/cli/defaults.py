@@ -48,6 +48,7 @@ def defaults_of(command: str) -> dict[str, Any]:
                 "traces": values["traces"],
                 "model": {},
                 "align_clocks": None,
+                "correct_gain": True,
             } | table
         return values
     if command == "simulate":

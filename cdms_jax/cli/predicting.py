@@ -22,7 +22,7 @@ _SIMULATED = "The model was trained on simulated data. "
 
 def predict(arguments: Namespace) -> None:
     folder, *inputs = arguments.paths
-    check_free(arguments.output, overwrite=True, inputs=folder.glob("*.*"))
+    check_free(arguments.output, overwrite=True, inputs=[folder])
     run, settings, reading = _run_and_settings(arguments)
     rows = predict_to_file(run.predictor, inputs, arguments.output, settings, reading, overwrite=arguments.overwrite)
     console.say_device()
@@ -76,8 +76,8 @@ def _run_and_settings(arguments: Namespace) -> tuple[Run, ExtractSettings, Table
         not values.keys() & {"pulses", "amplitudes"},
         "Traces are measured with the model's own pulses settings, which cannot be changed.",
     )
-    align_clocks = values.pop("align_clocks", None)
+    corrections = {name: values.pop(name) for name in ("align_clocks", "correct_gain") if name in values}
     reading = table_settings(values)
     settings = build(ExtractSettings, values)
     run = load(arguments.paths[0], model=model)
-    return replace(run, predictor=run.predictor.aligning(align_clocks)), settings, reading
+    return replace(run, predictor=run.predictor.correcting(**corrections)), settings, reading

@@ -10,6 +10,7 @@ from cdms_jax.evaluation.training import Outcome
 from cdms_jax.flags import Flag
 from cdms_jax.inference.likeness import fit_likeness
 from cdms_jax.inference.predictor import Predictor
+from cdms_jax.inference.region import region_round
 from cdms_jax.inference.rows import is_placed, prediction_rows
 from cdms_jax.models.base import Model
 from cdms_jax.table.record import Record
@@ -43,4 +44,7 @@ def predictions_of(labels: pd.DataFrame, dataset: Dataset, outcome: Outcome) -> 
     estimate = jax.tree.map(in_every_row, outcome.estimate)
     marks = dataset.marks.take(slice(None))
     marks.add_if_clean(~is_placed(estimate), Flag.UNLIKE_TRAINING)
-    return prediction_rows(labels.assign(**extra), dataset.targets, estimate, marks.clean, marks)
+    placed = marks.clean
+    region = region_round(dataset.positions)
+    marks.add(placed & region.is_far_outside(estimate.position), Flag.OUTSIDE_SCAN)
+    return prediction_rows(labels.assign(**extra), dataset.targets, estimate, placed, marks, region)

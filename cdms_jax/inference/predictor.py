@@ -33,6 +33,7 @@ class Predictor:
     likeness: Likeness
     record: Record  # of the training table
     slips: ClockPolicy = field(default_factory=ClockPolicy)
+    correct_gain: bool = True  # a choice for each prediction, which is not stored
 
     @functools.cached_property
     def required(self) -> tuple[str, ...]:
@@ -44,10 +45,12 @@ class Predictor:
     def _arrays(self) -> tuple[Params, np.ndarray, Region | None]:
         return self.params, self.sigma_scale, self.likeness.region
 
-    def aligning(self, align_clocks: bool | None) -> Predictor:
-        """One that aligns clocks, or does not. With None it does as its training did."""
+    def correcting(self, align_clocks: bool | None = None, correct_gain: bool = True) -> Predictor:
+        """One that takes out clock slips and changes of gain, or does not. With None it aligns if its training did."""
         require(isinstance(align_clocks, bool | None), f"align_clocks must be true or false, not {align_clocks!r}.")
-        return self if align_clocks is None else replace(self, slips=self.slips._replace(align=align_clocks))
+        require(isinstance(correct_gain, bool), f"correct_gain must be true or false, not {correct_gain!r}.")
+        slips = self.slips if align_clocks is None else self.slips._replace(align=align_clocks)
+        return replace(self, slips=slips, correct_gain=correct_gain)
 
     def features_of(self, intake: Intake) -> Float[np.ndarray, "event feature"]:
         """An optional feature that the table lacks is NaN."""

@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float
 from cdms_jax import runtime
 
 _MARGIN = 0.4  # of half the scan's extent
+_THIN = 0.25  # a line that runs between two of the directions seems nearly so wide, for its length
 
 
 class Region(NamedTuple):
@@ -17,6 +18,20 @@ class Region(NamedTuple):
     directions: Any  # (target, direction)
     reaches: Any  # (direction,)
     margin: Any  # in mm. No prediction farther out can be trusted
+
+    @property
+    def extent(self) -> float:
+        """In mm, along the coordinate that spans most."""
+        return 2 * float(self.margin) / _MARGIN
+
+    @property
+    def slant(self) -> float:
+        """The correlation of errors in the first two coordinates: ±1 for a scan along a slanted line, or else 0."""
+        if len(self.directions) != 2:
+            return 0.0
+        widths = self.reaches + self.reaches[::-1]
+        along = self.directions[:, widths.argmax()]
+        return float(np.sign(along.prod())) if widths.min() < _THIN * widths.max() else 0.0
 
     def is_far_outside(self, position: Float[np.ndarray, "event target"]) -> Bool[np.ndarray, " event"]:
         return (position @ self.directions > self.reaches + self.margin).any(axis=1)

@@ -14,9 +14,11 @@ from cdms_jax.errors import listed, require
 from cdms_jax.flags import Flag
 from cdms_jax.inference.checks import Checks
 from cdms_jax.inference.clocks import ClockWatch
+from cdms_jax.inference.findings import Finding, RowFindings
+from cdms_jax.inference.gains import NO_CHANGE, gain_change
 from cdms_jax.inference.predictor import Predictor
 from cdms_jax.inference.rows import is_placed, prediction_rows
-from cdms_jax.inference.sample import RunSamples, run_names
+from cdms_jax.inference.sample import RunSamples
 from cdms_jax.models.base import Estimate
 from cdms_jax.selection.stored import StoredSelection
 from cdms_jax.table.channels import without_flags_of
@@ -64,15 +66,14 @@ class Stream:
         if correction.shifts.any():
             _log.info("%s: took out clock slips.", self._name)
         aligned = {run: correction.applied(sample, sample.index.to_numpy()) for run, sample in samples.samples.items()}
-        faults = {run: fault for run, sample in aligned.items() if (fault := self._fault_in(sample, run))}
-        sound = samples.samples.keys() - faults.keys()
+        findings = {run: self._finding_in(sample, run) for run, sample in aligned.items()}
         first = 0
         for table in self._pieces() if kept is None else kept:
             rows = first + np.arange(len(table))
             first += len(table)
-            runs = run_names(table)
-            unlike = ~runs.isin(sound) if None in faults else runs.isin(faults)
-            yield self._rows(correction.applied(table, rows), unlike.to_numpy(), correction.may_have_slipped(rows))
+            found = RowFindings.of(findings, table)
+            table = correction.applied(found.with_gains(table), rows)
+            yield self._rows(table, found, correction.may_have_slipped(rows))
 
     def _pieces(self) -> Iterator[pd.DataFrame]:
         selection = self._selection
@@ -112,15 +113,19 @@ class Stream:
         intake.marks.add_if_clean(lacking | (missing.any(axis=1) & ~is_placed(estimate)), Flag.MISSING_VALUE)
         return _Batch(intake, x, estimate)
 
-    def _fault_in(self, sample: pd.DataFrame, run: Hashable) -> str | None:
+    def _finding_in(self, sample: pd.DataFrame, run: Hashable) -> Finding:
+        """The run is judged as it came, so that no correction can hide wrong wiring."""
         intake, x, estimate = self._batch(sample)
-        usable = intake.marks.clean
-        self._note_dead_channels(x[usable])
-        fault = self._checks.fault(x[usable], runtime.take(estimate, usable), _noise_level(sample))
-        if fault:
-            where = f"{self._name} ({run})" if run else self._name
+        x, estimate = runtime.take((x, estimate), intake.marks.clean)
+        where = f"{self._name} ({run})" if run else self._name
+        self._note_dead_channels(x)
+        if fault := self._checks.fault(x, estimate, _noise_level(sample)):
             _log.warning("%s: does not fit the training data, and every row is flagged: %s.", where, fault)
-        return fault
+            return Finding(unlike=True)
+        change = gain_change(self._predictor, x, estimate) if self._predictor.correct_gain else NO_CHANGE
+        if change.gains:
+            _log.warning("%s: took out a change of gain since training: %s.", where, change.summary())
+        return Finding(change=change)
 
     def _note_dead_channels(self, x: np.ndarray) -> None:
         """Of events that were placed without some of the channels that the model knows."""
@@ -135,7 +140,7 @@ class Stream:
             )
         self._dead |= dead
 
-    def _rows(self, table: pd.DataFrame, unlike: np.ndarray, may_have_slipped: np.ndarray) -> pd.DataFrame:
+    def _rows(self, table: pd.DataFrame, found: RowFindings, may_have_slipped: np.ndarray) -> pd.DataFrame:
         intake, x, estimate = self._batch(table)
         marks = intake.marks
         marks.add_if_clean(~is_placed(estimate), Flag.UNLIKE_TRAINING)
@@ -143,12 +148,13 @@ class Stream:
         self._checks.mark(x, estimate, marks)
         for name, failed in (self._selection.failures(intake.table) if self._selection else {}).items():
             marks.add(failed, Flag.CUT, name)
-        marks.add(unlike, Flag.RUN_UNLIKE_TRAINING)
+        marks.add(found.unlike, Flag.RUN_UNLIKE_TRAINING)
         self.reasons += marks.counts()
         if slip_sigma := self._predictor.slips.sigma_mm:
             wider: Any = np.hypot(np.asarray(estimate.spread), np.outer(may_have_slipped, slip_sigma))
             estimate = estimate._replace(spread=wider)
-        return prediction_rows(intake.table, self._predictor.targets, estimate, placed, marks)
+        region = self._predictor.likeness.region
+        return prediction_rows(intake.table, self._predictor.targets, found.widened(estimate), placed, marks, region)
 
 
 def _noise_level(sample: pd.DataFrame) -> float:

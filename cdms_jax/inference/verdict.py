@@ -83,7 +83,7 @@ def fault_in_misfits(estimate: Estimate, scale: Scale, noise_level: float) -> st
         return None
     return (
         f"its pulses fit the model with a median χ² of {np.median(misfit[judged]):.1f} for each degree of freedom. "
-        "The events may lie where the scan did not go, channels be misnamed, or the working point differ"
+        "The events may lie where the scan did not go, channels be misnamed, or gains or the working point differ"
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from cdms_jax.models.data import TrainingData
 from cdms_jax.models.exhibits import Exhibit
@@ -39,6 +39,14 @@ class Estimate(NamedTuple):
         return self._replace(spread=((spread * factor) ** 2 + self.noise_spread**2 * (1 - factor**2)) ** 0.5)
 
 
+class GainEvidence(NamedTuple):
+    """The usual event's log likelihood, to second order in the logarithms of the channels' gains."""
+
+    columns: Int[np.ndarray, "channel template"]  # the features that each gain multiplies
+    score: Float[np.ndarray, " channel"]
+    information: Float[np.ndarray, "channel channel"]
+
+
 class Model(abc.ABC):
     """Subclasses are frozen dataclasses whose fields are the model's settings."""
 
@@ -58,6 +66,12 @@ class Model(abc.ABC):
     def variants(self, params: Params, x: Float[np.ndarray, "event feature"]) -> Iterator[tuple[np.ndarray, Params]]:
         """Rows that need other parameters than these, as for a dead channel, with theirs. All have a seed axis."""
         return iter(())
+
+    def gain_evidence(
+        self, params: Params, x: Float[np.ndarray, "event feature"], position: Float[np.ndarray, "event target"]
+    ) -> GainEvidence | None:
+        """From events at about these positions, if the model can tell gains. `params` has a seed axis."""
+        return None
 
     def for_prediction(self) -> Model:
         """This model without the settings that only fitting uses, so that a sweep over them compiles once."""

@@ -1,5 +1,6 @@
 """Each channel's gain over time, and amplitudes divided by it."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,10 +40,20 @@ class GainCurve(NamedTuple):
 def corrected(table: pd.DataFrame, channels: tuple[str, ...], gains: Float[np.ndarray, "row channel"]) -> pd.DataFrame:
     """Amplitudes over the gains, which are kept as columns. Any earlier correction is undone."""
     own = dict(zip(channels, gains.T, strict=True))
+    further = {channel: gain / _earlier_gain(table, channel) for channel, gain in own.items()}
+    return with_columns(divided(table, further), {column(channel, "gain"): gain for channel, gain in own.items()})
+
+
+def divided(table: pd.DataFrame, gains: Mapping[str, Float[np.ndarray, " row"]]) -> pd.DataFrame:
+    """With these channels' amplitudes over their gains."""
     changes = {}
     for name in table:
         channel, quantity = features.parse(name) or ("", "")
-        if channel in own and quantity.startswith(_SCALED):
-            earlier = table[column(channel, "gain")].fillna(1.0).to_numpy() if column(channel, "gain") in table else 1.0
-            changes[name] = table[name].to_numpy() * earlier / own[channel]
-    return with_columns(table, changes | {column(channel, "gain"): gain for channel, gain in own.items()})
+        if channel in gains and quantity.startswith(_SCALED):
+            changes[name] = table[name].to_numpy() / gains[channel]
+    return with_columns(table, changes)
+
+
+def _earlier_gain(table: pd.DataFrame, channel: str) -> np.ndarray | float:
+    name = column(channel, "gain")
+    return table[name].fillna(1.0).to_numpy() if name in table else 1.0

@@ -18,6 +18,7 @@ from cdms_jax.evaluation.trials import Trials, read_trials, trials_in, write_tri
 from cdms_jax.inference import checkpoint
 from cdms_jax.inference.predictor import Predictor
 from cdms_jax.io.output import staged
+from cdms_jax.io.owned import RUN_MARKER
 from cdms_jax.io.paths import PathLike, as_path
 from cdms_jax.io.tables.read import tidy_frame
 from cdms_jax.models.base import Estimate, Fit
@@ -31,7 +32,7 @@ from cdms_jax.workflows import predict
 from cdms_jax.workflows.extract import extract_settings
 from cdms_jax.workflows.physics import PhysicsRun, physics_run
 
-MARKER = "metrics.json"
+MARKER = RUN_MARKER
 _TRIALS = "trials.npz"
 _CLOCKS = "clocks.json"
 
@@ -92,13 +93,15 @@ class Run:
         detector: str | Mapping[str, Any] | None = None,
         reading: Mapping[str, Any] | None = None,
         align_clocks: bool | None = None,
+        correct_gain: bool = True,
     ) -> pd.DataFrame:
         """Positions for a table, an array of traces, or files of either.
 
         Traces are measured as in training, and by default clocks are aligned if they were there.
+        A model of whole waveforms takes out a change in some channels' gains, unless `correct_gain` is false.
         """
         settings = extract_settings(detector, channels, sample_rate_hz, pretrigger_samples, traces=reading)
-        return predict.predict(self.predictor.aligning(align_clocks), data, settings)
+        return predict.predict(self.predictor.correcting(align_clocks, correct_gain), data, settings)
 
     def features(self, table: pd.DataFrame) -> np.ndarray:
         """The array (event, feature) that `function` takes. `predictor.names` has the features' names."""

@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 import cdms_jax as cdms
@@ -136,3 +137,30 @@ def test_three_coordinates_and_a_radius():
 def test_each_mistake_gets_its_own_message(table, change, settings, message):
     with pytest.raises(CdmsError, match=message):
         cdms.train(change(table), **{"model": "ols"} | settings)
+
+
+def test_the_radius_of_a_slanted_line_has_an_honest_error_bar():
+    table = samples.linear_table(each=200, features=1, noise=1.0)
+    table = table.assign(y=0.6 * table["y"] - 6, x=-0.8 * table["y"] + 8)
+    rows = cdms.train(table, model="ols", features=["f0"], refit=True).predict(table)
+    pulls = (rows["radius_pred"] - np.hypot(rows["x"], rows["y"])) / rows["radius_sigma"]
+    assert pulls.std() == pytest.approx(1, abs=0.1)
+
+
+def test_a_runs_own_predictions_flag_an_event_far_outside_the_scan():
+    table = samples.linear_table(features=1)
+    table.loc[5, "f0"] *= 2
+    predictions = cdms.train(table, model="ols", features=["f0"]).predictions
+    assert predictions["flags"][predictions["flags"] != ""].to_dict() == {5: "outside_scan"}
+
+
+def test_a_model_with_its_own_columns_says_that_it_ignores_features(table, caplog):
+    assert cdms.train(table, model="sinh", features=["PDr50"]).settings["features"] == "auto"
+    assert "features has no effect on model=sinh, which reads PCr20" in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["int64", "category", "object", "str"])
+def test_test_signals_are_left_out_whatever_their_columns_type(kind):
+    table = samples.linear_table()
+    table["trigger_type"] = pd.Series(np.where(table.index < 20, 6, 1)).astype(kind)
+    assert (cdms.train(table, model="ols", features=["f0"]).predictions["flags"] == "test_signal").sum() == 20

@@ -1,6 +1,9 @@
 """Position and energy from whole waveforms, against the simulator's truth."""
 
+import re
+
 import numpy as np
+import pandas as pd
 import pytest
 
 import cdms_jax as cdms
@@ -8,6 +11,7 @@ from cdms_jax import CdmsError, features
 from cdms_jax.pulses.calibration import Calibration
 from cdms_jax.table.record import Record
 from scripts.studies import real_shapes, weak_events
+from scripts.studies.gains import with_gains
 from scripts.studies.scores import AT_THE_LINES, TIMING_ALONE, scores
 from scripts.studies.simulated import along_the_line
 from tests import samples
@@ -161,3 +165,31 @@ def test_real_shapes_with_real_gains(scan):
     assert found["rmse_mm"]["1 keV"] < 3.2
     assert found["rmse_mm"]["0.25 keV"] < 5
     assert (found["unflagged"] >= 90).all()
+
+
+@pytest.mark.parametrize(
+    ("settings", "gain"),
+    [({"lines_kev": [14.0, 17.7]}, 0.7), ({"lines_kev": [1.0]}, 0.7), ({"dead_channels": ["D"]}, 0.8)],
+)
+def test_a_change_in_one_channels_gain_is_taken_out(run, settings, gain, caplog):
+    table = new_runs(**settings)
+    steady = run.predict(table)
+    assert "change of gain" not in caplog.text
+    changed = with_gains(table, {"C": gain})
+    corrected = run.predict(changed)
+    percent = float(re.search(r"since training: C by (\S+)%\.$", caplog.messages[-1])[1])
+    assert 1 + percent / 100 == pytest.approx(gain, abs=0.03)
+    assert scores(corrected)["rmse_mm"] < 1.15 * scores(steady)["rmse_mm"]
+    assert (corrected["energy_pred"] / steady["energy_pred"]).mean() == pytest.approx(1, abs=0.01)
+    assert (run.predict(changed, correct_gain=False)["y_pred"] - steady["y_pred"]).abs().mean() > 1
+
+
+def test_each_file_has_its_own_gains_and_a_change_in_all_channels_widens_the_energies(run):
+    table = new_runs(lines_kev=[14.0, 17.7])
+    changed = with_gains(table, {"A": 1.2, "B": 0.85, "C": 0.9, "D": 1.1, "F": 1.05})
+    both = run.predict(pd.concat([table.assign(file="before"), changed.assign(file="after")]))
+    before, after = (both[both["file"] == name] for name in ("before", "after"))
+    np.testing.assert_allclose(before["y_pred"], run.predict(table)["y_pred"], atol=1e-3)
+    assert scores(after)["rmse_mm"] < 1.15 * scores(before)["rmse_mm"]
+    assert abs(scores(after)["energy_bias"]) < 4
+    assert (after["energy_sigma"] / after["energy_pred"]).median() == pytest.approx(0.065, abs=0.02)

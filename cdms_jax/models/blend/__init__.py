@@ -12,8 +12,8 @@ from jaxtyping import Array, Float, Int
 
 from cdms_jax import features, progress, runtime
 from cdms_jax.errors import require
-from cdms_jax.models.base import Estimate, Fit, Model, Params
-from cdms_jax.models.blend import format_1, timing, waveform
+from cdms_jax.models.base import Estimate, Fit, GainEvidence, Model, Params
+from cdms_jax.models.blend import format_1, gains, timing, waveform
 from cdms_jax.models.blend.mixing import mixture, waveform_share, with_timing
 from cdms_jax.models.blend.reading import read
 from cdms_jax.models.blend.runs import slots_of
@@ -80,6 +80,15 @@ class Blend(Model):
         for number, pattern in enumerate(patterns):
             changed = runtime.in_float64(channels_kernel(), own, pattern)
             yield rows[pattern_of.ravel() == number], params | {"waveform": own | changed}
+
+    def gain_evidence(
+        self, params: Params, x: Float[np.ndarray, "event feature"], position: Float[np.ndarray, "event target"]
+    ) -> GainEvidence | None:
+        if "waveform" not in params:
+            return None
+        whole = np.flatnonzero(np.isfinite(x[:, params["waveform"]["columns"][0]]).all(axis=(1, 2)))
+        rows, usual = max([(whole, params), *self.variants(params, x)], key=lambda variant: len(variant[0]))
+        return gains.evidence(runtime.take(usual["waveform"], 0), x[rows], position[rows])
 
     def describe(self, fit: Fit, names: tuple[str, ...], targets: tuple[str, ...]) -> list[Exhibit]:
         if format_1.wrote(fit.params):

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from cdms_jax.models.base import Params
@@ -39,7 +40,7 @@ def read(params: Params, x: Float[Array, "event input"]) -> Reading:
     complete = jnp.isfinite(amplitudes).all(axis=(1, 2))
     amplitudes = jnp.where(complete[:, None, None], amplitudes, 0)
     shapes = shapes_of(amplitudes, params["height_noise"])
-    faintness, precision = _noise(params, shapes[..., 0])
+    faintness, precision = noise_of(params, shapes[..., 0])
     z = matmul(shapes.reshape(len(x), -1) - params["centre"][None], params["axes"]).astype("float32")
     chart = Map(**params["chart"]).along(params["axes"].astype("float32"))
     lean = _LEAN_TO_A_LINE * jnp.maximum(1 - faintness**-0.5, 0) if len(chart.cell) == 1 else jnp.zeros(1)
@@ -64,15 +65,14 @@ def read(params: Params, x: Float[Array, "event input"]) -> Reading:
     return reading._replace(energy=energy, energy_spread=energy * jnp.sqrt(log_variance + noisier * best.energy_noise))
 
 
-def _noise(
-    params: Params, log_heights: Float[Array, "event channel"]
-) -> tuple[Float[Array, " event"], Float[Array, "event axis"]]:
-    """Each event's noise variance over the scan's, and its precision along each axis."""
+def noise_of[Values: (np.ndarray, Array)](params: Params, log_heights: Values) -> tuple[Values, Values]:
+    """Each event's noise variance over the scan's, and its precision along each axis, in NumPy or in JAX."""
+    library = log_heights.__array_namespace__()
     live = params["live"]
     log_faintness = 2 * (params["log_heights"][None] - log_heights) * live[None]
-    faintness = jnp.exp(log_faintness.sum(axis=1) / live.sum())
-    new = jnp.maximum(1 - 1 / faintness, 0)  # the scatter already holds the noise of the scan's own events
-    noise = matmul(jnp.exp(log_faintness) * new[:, None], params["axis_noise"])
+    faintness = library.exp(log_faintness.sum(axis=1) / live.sum())
+    new = library.maximum(1 - 1 / faintness, 0)  # the scatter already holds the noise of the scan's own events
+    noise = ((library.exp(log_faintness) * new[:, None])[..., None] * params["axis_noise"][None]).sum(axis=1)
     return faintness, 1 / (1 + noise.astype("float32"))
 
 
