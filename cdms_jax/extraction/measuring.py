@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from cdms_jax import progress, runtime
@@ -18,6 +19,7 @@ from cdms_jax.io.traces.base import PER_EVENT, Loader
 from cdms_jax.pulses import batch, flags
 from cdms_jax.pulses.calibration import Calibration
 from cdms_jax.pulses.event import Filters, Measurement
+from cdms_jax.pulses.polarity import polarity_shown
 from cdms_jax.pulses.settings import Windows
 
 _EVENTS_A_PART = 8192
@@ -88,13 +90,25 @@ class _Measurer:
         events = len(some.traces)
         windows = self._source.windows(some)
         is_random = kinds_of(some.columns, events).random
-        measured = batch.measure(some.traces, self._filters(windows, ()), windows, is_random)
-        if dead := self._newly_dead(measured):
-            measured = batch.measure(some.traces, self._filters(windows, dead), windows, is_random)
+        measured = self._measured(some.traces, is_random, windows)
         self._advance(events)
         absent = np.full(events, np.nan)
         labels = np.stack([some.columns.get(name, absent) for name in PER_EVENT], axis=1, dtype=float)
         return Part(self._filled(measured), labels, is_random)
+
+    def _measured(self, traces: np.ndarray, is_random: np.ndarray, windows: Windows) -> Measurement:
+        """Again, if channels have been inverted since the calibration, or have died."""
+        filters = self._filters(windows, ())
+        measured = batch.measure(traces, filters, windows, is_random)
+        if filters is None:
+            return measured
+        polarity = polarity_shown(measured, ~is_random, np.asarray(filters.polarity))
+        if not np.array_equal(polarity, filters.polarity):
+            filters = filters._replace(polarity=jax.device_put(polarity))
+            measured = batch.measure(traces, filters, windows, is_random)
+        if (dead := self._newly_dead(measured)) and (without := self._filters(windows, dead)):
+            measured = batch.measure(traces, without._replace(polarity=filters.polarity), windows, is_random)
+        return measured
 
     def _filters(self, windows: Windows, dead: tuple[str, ...]) -> Filters | None:
         with self._designing:  # or every thread would design the first ones

@@ -102,3 +102,17 @@ def test_traces_past_the_limits_are_refused_unread(tmp_path, shape):
         file.create_dataset("traces", shape, np.uint16, chunks=(1, 1, 1024))
     with pytest.raises(CdmsError, match=r"limit|at most 128"):
         cdms.extract(tmp_path / "a.h5")
+
+
+def test_a_sample_rate_in_kilohertz_is_refused(traces):
+    with pytest.raises(cdms.CdmsError, match="Hz"):
+        cdms.extract(traces, sample_rate_hz=1250)
+
+
+def test_weak_pulses_of_a_channel_that_was_inverted_since_the_calibration_keep_their_sign(table, tmp_path):
+    cdms.simulate(tmp_path / "weak.h5", events_per_position=8, lines_kev=[0.3])
+    with h5py.File(tmp_path / "weak.h5") as file:
+        traces = file["traces"][:]
+    usual = cdms.extract(traces, calibration=table)
+    traces[:, 2] = 16000 - traces[:, 2]
+    np.testing.assert_allclose(cdms.extract(traces, calibration=table)["PCamp0"], usual["PCamp0"], atol=0.05)
