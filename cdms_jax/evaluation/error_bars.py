@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from cdms_jax import runtime
 from cdms_jax.evaluation import splits
 from cdms_jax.evaluation.dataset import Dataset
 from cdms_jax.evaluation.plan import Plan
-from cdms_jax.evaluation.scoring import Scorer, Task
+from cdms_jax.evaluation.scoring import Scorer, Task, require_placed
 from cdms_jax.evaluation.splits import Hidden
 from cdms_jax.models.data import TrainingData
 
@@ -54,25 +55,27 @@ def bias_by_position(dataset: Dataset, checks: list[Checks]) -> Float[np.ndarray
 
 
 def inner_checks(
-    dataset: Dataset, data: TrainingData, plan: Plan, score: Scorer, diverged: np.ndarray, seed: int
+    dataset: Dataset, data: TrainingData, plan: Plan, scorer: Scorer, diverged: np.ndarray, seed: int
 ) -> dict[Hidden, Checks]:
     """For each fold. Without inner fits that converged, this seed's validation events stand in."""
     most = max(_FEWEST_EVENTS_A_FOLD, _EVENTS_IN_ALL // len(plan.inner))
     inner = {hidden: _inner_tasks(dataset, plan, hidden, diverged, most) for hidden in plan.inner}
     tasks = {hidden: some or [_validation_task(data, plan, hidden, seed)] for hidden, some in inner.items()}
-    scores = iter(score([task for some in tasks.values() for task in some], np.zeros((len(data.x), 1), bool)))
+    scores = iter(scorer([task for some in tasks.values() for task in some], np.zeros((len(data.x), 1), bool)))
     checks = {}
     for hidden, some in tasks.items():
-        estimates = [next(scores).estimate for _ in some]
-        events = np.concatenate([task.events for task in some])
-        spreads = np.concatenate([np.asarray(one.spread) for one in estimates])
+        score = runtime.concatenated([next(scores) for _ in some])
+        placed = score.placed
+        require_placed(placed)
+        events = np.concatenate([task.events for task in some])[placed]
+        spreads = np.asarray(score.estimate.spread)[placed]
         is_own = bool(np.ptp(spreads) > 0)
         sizing = _inside(dataset, events) if is_own else np.ones(len(events), bool)
         positions = len(np.unique(dataset.runs[events[sizing]]))
         checks[hidden] = Checks(
             events=events,
-            fits=np.concatenate([task.fits.repeat(len(task.events)) for task in some]),
-            errors=np.concatenate([one.position for one in estimates]) - dataset.y[events],
+            fits=np.concatenate([task.fits.repeat(len(task.events)) for task in some])[placed],
+            errors=np.asarray(score.estimate.position)[placed] - dataset.y[events],
             spreads=spreads,
             left_out=bool(inner[hidden]),
             sizing=sizing,

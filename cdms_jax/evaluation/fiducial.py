@@ -71,6 +71,7 @@ def plane_of(targets: tuple[str, ...], trials: Trials) -> Plane:
 
 def fiducial_curve(trials: Trials, plane: Plane, radius_mm: float) -> pd.DataFrame:
     """Against the cut, at the scan's energy: the shares of events truly inside `radius_mm` and outside that pass."""
+    require_radius(radius_mm)
     cuts = np.unique(np.append(radius_mm + np.arange(-10, 10.1, _STEP_MM), radius_mm).clip(0))
     _require_coverage(trials, plane, radius_mm)
     return pd.DataFrame({"cut_mm": cuts, **_shares(_rings(trials, plane, 0), radius_mm, cuts)})

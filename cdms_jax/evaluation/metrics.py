@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from cdms_jax.errors import require
 from cdms_jax.evaluation import splits
 from cdms_jax.evaluation.dataset import Dataset
 from cdms_jax.evaluation.training import Outcome
@@ -13,8 +14,9 @@ from cdms_jax.table.positions import TOLERANCE_MM
 def metrics_of(dataset: Dataset, outcome: Outcome, *, simulated: bool = False) -> dict[str, Any]:
     """With several coordinates, an error is the distance between predicted and true position."""
     hidden = frozenset().union(*outcome.folds)
-    held = splits.at(dataset, hidden)
     errors = np.asarray(outcome.estimate.position) - dataset.y
+    placed = np.isfinite(errors).all(axis=1)
+    held = splits.at(dataset, hidden) & placed
     pulls = np.abs(errors / np.maximum(np.asarray(outcome.estimate.spread), 1e-300))[held]
     rmse_by_part = {
         part: np.sqrt(squares / np.where(counts > 0, counts, np.nan))
@@ -23,7 +25,9 @@ def metrics_of(dataset: Dataset, outcome: Outcome, *, simulated: bool = False) -
     }
     by_position = []
     for number, position in enumerate(dataset.positions):
-        own = errors[dataset.events[number]]
+        events = dataset.events[number]
+        own = errors[events[placed[events]]]
+        require(len(own), f"the model gives no position for any event at {splits.label(position)} mm.")
         fold = next((one for one in outcome.folds if number in one), None)
         by_position.append(
             {
@@ -50,6 +54,7 @@ def metrics_of(dataset: Dataset, outcome: Outcome, *, simulated: bool = False) -
             "model_saw_mm": dataset.positions[sorted(outcome.seen)],
             "events": len(dataset.x),
             "rows_left_out": dataset.left_out,
+            "events_not_placed": np.count_nonzero(~placed),
             "diverged_seeds": outcome.diverged,
             "simulated": simulated,
         }

@@ -10,9 +10,11 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from cdms_jax import runtime
+from cdms_jax.errors import require
 from cdms_jax.models.applying import compiled, each_seed, pooled
 from cdms_jax.models.base import Estimate, Model, Params
 
+_FEWEST_PLACED = 0.9
 _TILE_EVENTS = 256
 _TILES_ON_A_CORE = 16
 _MOST_TILES = 256
@@ -30,6 +32,11 @@ class Score(NamedTuple):
     estimate: Estimate  # the seeds' mean, for each event
     by_event: Any  # (event, 2): squared errors, summed over the seeds
     by_seed: Any  # (seed, 2): squared errors, summed over the events
+
+    @property
+    def placed(self) -> Bool[np.ndarray, " event"]:
+        """The others, such as pulses too weak for a model of waveforms, are in none of the sums."""
+        return np.isfinite(self.estimate.position).all(axis=1)
 
 
 class _Tile(NamedTuple):
@@ -76,6 +83,15 @@ class Scorer:
         ]
 
 
+def require_placed(placed: Bool[np.ndarray, " event"]) -> None:
+    """An error that left out many events would say little."""
+    require(
+        placed.mean() >= _FEWEST_PLACED,
+        f"the model gives no position for {1 - placed.mean():.0%} of the events, and so has no error to quote. "
+        "Are they too weak, or do some files have their amplitudes in another unit?",
+    )
+
+
 def _in_tiles(events: np.ndarray) -> Int[np.ndarray, "tile slot"]:
     """Padded with −1."""
     return np.pad(events.astype(np.int32), (0, -len(events) % _TILE_EVENTS), constant_values=-1).reshape(
@@ -103,10 +119,12 @@ def _take_on_host(table: Any, rows: np.ndarray) -> Any:
 def score_kernel(model: Model) -> Callable[[Any, Any], Score]:
     def score_tile(params: Params, tile: _Tile) -> Score:
         seeds = each_seed(model, runtime.take(params, tile.fits), tile.x.astype(tile.y.dtype))
-        squares = jnp.where(tile.real[None], ((seeds.position - tile.y[None]) ** 2).sum(axis=2), 0.0)
+        estimate = pooled(seeds)
+        counted = tile.real & jnp.isfinite(estimate.position).all(axis=1)
+        squares = jnp.where(counted[None], ((seeds.position - tile.y[None]) ** 2).sum(axis=2), 0.0)
         parts = [jnp.where(rows.T, squares, 0.0) for rows in (~tile.validation, tile.validation)]
         by_seed, by_event = (jnp.stack([part.sum(axis=axis) for part in parts], axis=1) for axis in (1, 0))
-        return Score(pooled(seeds), by_event, by_seed)
+        return Score(estimate, by_event, by_seed)
 
     over = runtime.map_items if model.is_traceable else jax.lax.map
 

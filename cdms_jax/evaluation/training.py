@@ -13,7 +13,7 @@ from cdms_jax.evaluation import splits
 from cdms_jax.evaluation.dataset import Dataset
 from cdms_jax.evaluation.error_bars import Checks, bias_by_position, inner_checks
 from cdms_jax.evaluation.plan import Plan, plan_for
-from cdms_jax.evaluation.scoring import Score, Scorer, Task
+from cdms_jax.evaluation.scoring import Score, Scorer, Task, require_placed
 from cdms_jax.evaluation.settings import TrainSettings
 from cdms_jax.evaluation.splits import Hidden
 from cdms_jax.evaluation.unseen import Unseen, unseen_events
@@ -53,6 +53,14 @@ class _Scored(NamedTuple):
     events: np.ndarray
     score: Score
 
+    def placed_only(self) -> _Scored:
+        placed = self.score.placed
+        if placed.all():
+            return self
+        return self._replace(
+            events=self.events[placed], score=self.score._replace(by_event=self.score.by_event[placed])
+        )
+
 
 def run_training(dataset: Dataset, settings: TrainSettings) -> Outcome:
     plan = plan_for(dataset, settings)
@@ -66,14 +74,16 @@ def run_training(dataset: Dataset, settings: TrainSettings) -> Outcome:
         _log.warning("Too few positions to leave one out in training: the error bars rest on validation events.")
     validation = np.stack([data.validation_mask(seed) for seed in sound], axis=1)
     scored = _score_folds(dataset, plan, scorer, sound, validation)
+    require_placed(np.concatenate([one.score.placed for one in scored]))
+    counted = [one.placed_only() for one in scored]
     kept = plan.fits(plan.final, sound)
     return Outcome(
         fit=Fit(runtime.take(fit.params, kept), runtime.take(fit.history, kept)),
         sigma_scale=checks[plan.final].sigma_scale,
         seen=frozenset(range(len(dataset.positions))) - plan.final,
         folds=plan.folds,
-        rmse=_rmse(scored, validation, np.isin(plan.seeds, sound)),
-        by_position=_by_position(dataset, scored, validation, [checks[hidden] for hidden in plan.folds]),
+        rmse=_rmse(counted, validation, np.isin(plan.seeds, sound)),
+        by_position=_by_position(dataset, counted, validation, [checks[hidden] for hidden in plan.folds]),
         inner_bias=bias_by_position(dataset, [checks[hidden] for hidden in plan.folds]),
         estimate=_estimate(scored, checks, every_fold=len(plan.folds) > 1),
         diverged=[seed for seed in plan.seeds if seed not in sound],

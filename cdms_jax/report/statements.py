@@ -53,6 +53,8 @@ def what_it_saw(metrics: dict[str, Any], features: int) -> str:
         sentences.append("The saved model saw all positions.")
     if left_out := metrics["rows_left_out"]:
         sentences.append(f"Rows left out: {tally(Counter(left_out))}.")
+    if not_placed := metrics.get("events_not_placed"):
+        sentences.append(f"Events that the model could not place, and that no error counts: {not_placed:,}.")
     if diverged := metrics["diverged_seeds"]:
         sentences.append(f"Diverged and left out: seed {listed(diverged)}.")
     return " ".join(sentences)

@@ -95,6 +95,7 @@ def train_on(material: Material, journal: Journal | None = None) -> Run:
     origin = material.origin
     with blame(origin.name), keeping(journal):
         outcome = run_training(dataset, settings)
+        metrics = with_intervals(metrics_of(dataset, outcome, simulated=material.record.simulated))
     predictor = predictor_of(dataset, outcome, settings.model, material.record)
     if material.slips:
         seen = splits.at(dataset, outcome.seen)
@@ -104,7 +105,7 @@ def train_on(material: Material, journal: Journal | None = None) -> Run:
         predictor,
         outcome.fit.history | probe_of(settings.model, outcome.fit.params, dataset.x),
         settings.to_mapping() | reading,
-        with_intervals(metrics_of(dataset, outcome, simulated=material.record.simulated)),
+        metrics,
         provenance(origin.checksums),
         predictions_of(material.labels, dataset, outcome),
         trials_of(material.labels, dataset, outcome, predictor),

@@ -117,3 +117,9 @@ def test_an_interval_gets_the_digits_that_it_deserves():
     assert interval_text(Interval(1.6349, 1.2, 2.561)) == "1.63 (1.20 to 2.56)"
     assert interval_text(Interval(0.00123, -0.0011, 0.0036), signed=True) == "+0.001 (-0.001 to +0.004)"
     assert interval_text(Interval(1.5)) == "1.50"
+
+
+def test_compare_says_when_it_falls_back_on_another_error(caplog):
+    settings = {"model": "ols", "features": ["f0"], "split": {"inner_folds": 0}}
+    assert cdms.compare(cdms.train(TABLE, **settings), on="inner")["on"].tolist() == ["validation"]
+    assert "Some runs have no inner error" in caplog.text
