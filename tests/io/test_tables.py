@@ -174,6 +174,11 @@ def test_a_cell_of_several_lines_loses_no_row(tmp_path, note, write):
     assert cdms.read_table(tmp_path / "notes.csv").to_dict() == table.to_dict()
 
 
+def test_an_inch_mark_may_follow_a_cell_of_several_lines(tmp_path):
+    (tmp_path / "inch.csv").write_text('y,note,size\n1,"a\nb",5" pipe\n2,c,d\n')
+    assert cdms.read_table(tmp_path / "inch.csv")["size"].tolist() == ['5" pipe', "d"]
+
+
 def test_a_quote_that_is_never_closed_is_refused(tmp_path):
     (tmp_path / "open.csv").write_text('y,note\n1,"moved\n2,b\n3,c\n')
     with pytest.raises(CdmsError, match=r"open\.csv: has a quote that is not closed"):

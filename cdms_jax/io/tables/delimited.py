@@ -46,10 +46,14 @@ def read_chunks(path: Path) -> Iterator[pa.Table]:
 def _records(lines: Iterator[str]) -> Iterator[str]:
     """A quoted cell may go on over several lines. They stay together, so that none is dropped as empty or a comment."""
     for line in lines:
-        if line.count('"') % 2 and _OPENING.search(_QUOTED.sub("", line)) and not line.lstrip().startswith("#"):
+        if line.count('"') % 2 and _ends_in_a_cell(line) and not line.lstrip().startswith("#"):
             yield _until_closed(line, lines)
         else:
             yield line
+
+
+def _ends_in_a_cell(line: str) -> bool:
+    return _OPENING.search(_QUOTED.sub("", line)) is not None
 
 
 def _until_closed(first: str, lines: Iterator[str]) -> str:
@@ -60,7 +64,7 @@ def _until_closed(first: str, lines: Iterator[str]) -> str:
         size += len(line)
         if size >= _MOST_LINE_CHARACTERS:
             break
-        if line.count('"') % 2:
+        if '"' in line and not _ends_in_a_cell(f'"{line}'):
             return "".join(parts)
     raise CdmsError(f"has a quote that is not closed, in the row {first[:40]!r}… Is the file cut short?")
 
