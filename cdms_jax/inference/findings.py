@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
 from cdms_jax.inference.gains import NO_CHANGE, GainChange
 from cdms_jax.inference.sample import run_names
@@ -32,10 +32,15 @@ class RowFindings(NamedTuple):
     def unlike(self) -> Bool[np.ndarray, " row"]:
         return np.array([one.unlike for one in self.findings], bool)[self.of_row]
 
+    @property
+    def gains(self) -> dict[str, Float[np.ndarray, " row"]]:
+        """Of the channels that have changed in any of these runs."""
+        channels = sorted({channel for one in self.findings for channel in one.change.gains})
+        by_run = {channel: [one.change.gains.get(channel, 1.0) for one in self.findings] for channel in channels}
+        return {channel: np.take(gains, self.of_row) for channel, gains in by_run.items()}
+
     def with_gains(self, table: pd.DataFrame) -> pd.DataFrame:
-        by_run = pd.DataFrame([one.change.gains for one in self.findings]).fillna(1.0)
-        gains = {channel: by_run[channel].to_numpy()[self.of_row] for channel in by_run}
-        return divided(table, gains) if gains else table
+        return divided(table, gains) if (gains := self.gains) else table
 
     def widened(self, estimate: Estimate) -> Estimate:
         """With the doubt on the energy scale in the energies' error bars."""

@@ -13,9 +13,10 @@ from cdms_jax.inference.predictor import Predictor
 from cdms_jax.inference.rows import is_placed
 from cdms_jax.models.base import Estimate, GainEvidence
 
-_SIGNIFICANCE = 4.0  # of a change, in units of the offsets between the training runs
+# In σ of the training runs' offsets: for events all over the scan, and for events at one place, where the model's
+# own error does not average out.
+_LIMITS = (3.5, 6.0)
 _PLACE = 0.07  # of the scan's extent. Events this near each other are taken to share the model's error
-_SHARED = 0.05  # the share of that error's variance which no spread of events averages out
 _FURTHER_ROUNDS = 2  # a wrong gain misplaces the events, so each round begins from better positions
 
 
@@ -34,15 +35,18 @@ NO_CHANGE = GainChange({})
 
 def gain_change(predictor: Predictor, x: Float[np.ndarray, "event feature"], estimate: Estimate) -> GainChange:
     """That of one channel if it explains the events, or else of all."""
-    placed = is_placed(estimate)
-    x = x[placed]
-    position = np.asarray(estimate.position)[placed]
     region = predictor.likeness.region
-    found = predictor.model.gain_evidence(predictor.params, x, position)
-    if found is None or region is None:
+    if region is None:
         return NO_CHANGE
-    variance = _SHARED + (1 - _SHARED) * _closeness(position, _PLACE * region.extent)
-    if found.score @ _of_the_likeliest(found) < variance * _SIGNIFICANCE**2:
+    position = np.asarray(estimate.position)
+    inside = region.holds(position)  # beyond the scan, the model's error is much larger
+    x = x[inside]
+    position = position[inside]
+    found = predictor.model.gain_evidence(predictor.params, x, position)
+    if found is None or 2 * len(x) < is_placed(estimate).sum():
+        return NO_CHANGE
+    limit = np.interp(_closeness(position, _PLACE * region.extent), (0, 1), _LIMITS)
+    if found.score @ _of_the_likeliest(found) < limit**2:
         return NO_CHANGE
 
     found = _refined(predictor, x, found)
@@ -50,7 +54,7 @@ def gain_change(predictor: Predictor, x: Float[np.ndarray, "event feature"], est
     of_one = _of_the_likeliest(found)
     of_all = _log_gains(found, live)
     freedom = max(int(live.sum()) - 2, 1)
-    one_explains = found.score @ (of_all - of_one) < variance * (freedom + 3 * np.sqrt(2 * freedom))
+    one_explains = found.score @ (of_all - of_one) < freedom + 3 * np.sqrt(2 * freedom)
     log_gains = of_one if one_explains else of_all
     names = np.array(predictor.names)[found.columns]
     gains = {features.channels_of(names[row])[0]: float(np.exp(log_gains[row])) for row in np.flatnonzero(log_gains)}

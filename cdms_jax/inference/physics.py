@@ -7,12 +7,16 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from cdms_jax import features
 from cdms_jax.evaluation.fiducial import Plane
 from cdms_jax.features import FIT_CHI2
 from cdms_jax.table.marks import Marks
 
 PASSES = "fiducial"  # the column that says whether an event passes the cut
 _SHOWN = ("time", "energy_pred", "energy_sigma", "misfit", FIT_CHI2)
+_WEAK_KEV = 4.0
+_FEWEST_WEAK = 5
+_NOISIER = 1.1
 
 
 @dataclass(eq=False)
@@ -24,6 +28,7 @@ class Census:
     radius_mm: float
     rows: int = 0
     flags: Counter[str] = field(default_factory=Counter)
+    gain_changes: Counter[str] = field(default_factory=Counter)  # the rows in which each channel was corrected
     _events: list[pd.DataFrame] = field(default_factory=list)
 
     def cut(self, pieces: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
@@ -42,6 +47,7 @@ class Census:
             self._events.append(pd.DataFrame(shown, self.rows + np.arange(len(piece)))[marks.clean])
             self.rows += len(piece)
             self.flags += marks.counts()
+            self.gain_changes += _gain_changes(piece)
             yield piece.assign(**{PASSES: passes})
 
     @property
@@ -49,3 +55,18 @@ class Census:
         """The usable ones, indexed by row."""
         self._events = [pd.concat(self._events)]
         return self._events[0]
+
+    @property
+    def noise_factor(self) -> float:
+        """The noise's RMS over the calibration's, from the weak events, whose χ² is all noise; 1 if it is near that."""
+        events = self.events
+        if FIT_CHI2 not in events or "energy_pred" not in events:
+            return 1.0
+        weak = events.loc[events["energy_pred"] < _WEAK_KEV, FIT_CHI2]
+        factor = weak.median() ** 0.5 if len(weak) >= _FEWEST_WEAK else 1.0
+        return float(factor) if factor > _NOISIER else 1.0
+
+
+def _gain_changes(piece: pd.DataFrame) -> Counter[str]:
+    gains = {channel: piece.get(features.column(channel, "gain")) for channel in features.channels_of(piece)}
+    return Counter({channel: int((gain.fillna(1) != 1).sum()) for channel, gain in gains.items() if gain is not None})

@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float
 from cdms_jax import runtime
 
 _MARGIN = 0.4  # of half the scan's extent
+_NEAR = 0.02  # of the extent
 _THIN = 0.25  # a line that runs between two of the directions seems nearly so wide, for its length
 
 
@@ -32,6 +33,10 @@ class Region(NamedTuple):
         widths = self.reaches + self.reaches[::-1]
         along = self.directions[:, widths.argmax()]
         return float(np.sign(along.prod())) if widths.min() < _THIN * widths.max() else 0.0
+
+    def holds(self, position: Float[np.ndarray, "event target"]) -> Bool[np.ndarray, " event"]:
+        """But for about an event's error. It holds no position that is NaN."""
+        return (position @ self.directions <= self.reaches + _NEAR * self.extent).all(axis=1)
 
     def is_far_outside(self, position: Float[np.ndarray, "event target"]) -> Bool[np.ndarray, " event"]:
         return (position @ self.directions > self.reaches + self.margin).any(axis=1)

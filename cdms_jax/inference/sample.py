@@ -8,7 +8,7 @@ import pandas as pd
 from cdms_jax.table.marks import Marks
 
 _EVENTS = 500
-_MOST_RUNS = 200  # any further ones count as one
+MOST_RUNS = 200  # any further ones count as one
 
 
 def run_names(table: pd.DataFrame) -> pd.Series:
@@ -29,7 +29,7 @@ class RunSamples:
         self._rows += len(table)
         lots = np.where(Marks.of(table).clean, self._random.random(len(table)), np.inf)
         for name, rows in table.groupby(run_names(table), sort=False).indices.items():
-            name = name if name in self.samples or len(self.samples) < _MOST_RUNS else None
+            name = name if name in self.samples or len(self.samples) < MOST_RUNS else None
             rows = rows[np.argsort(lots[rows])[:_EVENTS]]
             rows = rows[np.isfinite(lots[rows])]
             if len(rows):

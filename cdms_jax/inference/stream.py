@@ -18,7 +18,7 @@ from cdms_jax.inference.findings import Finding, RowFindings
 from cdms_jax.inference.gains import NO_CHANGE, gain_change
 from cdms_jax.inference.predictor import Predictor
 from cdms_jax.inference.rows import is_placed, prediction_rows
-from cdms_jax.inference.sample import RunSamples
+from cdms_jax.inference.sample import MOST_RUNS, RunSamples
 from cdms_jax.models.base import Estimate
 from cdms_jax.selection.stored import StoredSelection
 from cdms_jax.table.channels import without_flags_of
@@ -27,6 +27,10 @@ from cdms_jax.table.record import Record, stamp_columns
 
 _BYTES_TO_KEEP = 2**28  # a larger input is read a second time
 _AGAIN = "Extract its traces again with --calibration RUN_DIR, or give the traces themselves."
+_TOO_MANY_RUNS = (
+    f"its runs beyond the first {MOST_RUNS} are judged as one, and some have other gains, so all their rows are "
+    "flagged. Give them in separate files."
+)
 
 _log = logging.getLogger(__name__)
 
@@ -123,6 +127,9 @@ class Stream:
             _log.warning("%s: does not fit the training data, and every row is flagged: %s.", where, fault)
             return Finding(unlike=True)
         change = gain_change(self._predictor, x, estimate) if self._predictor.correct_gain else NO_CHANGE
+        if change.gains and run is None:
+            _log.warning("%s: %s", where, _TOO_MANY_RUNS)
+            return Finding(unlike=True)
         if change.gains:
             _log.warning("%s: took out a change of gain since training: %s.", where, change.summary())
         return Finding(change=change)
@@ -154,7 +161,8 @@ class Stream:
             wider: Any = np.hypot(np.asarray(estimate.spread), np.outer(may_have_slipped, slip_sigma))
             estimate = estimate._replace(spread=wider)
         region = self._predictor.likeness.region
-        return prediction_rows(intake.table, self._predictor.targets, found.widened(estimate), placed, marks, region)
+        rows = prediction_rows(intake.table, self._predictor.targets, found.widened(estimate), placed, marks, region)
+        return rows.assign(**{features.column(channel, "gain"): gain for channel, gain in found.gains.items()})
 
 
 def _noise_level(sample: pd.DataFrame) -> float:

@@ -10,7 +10,8 @@ from cdms_jax.report.page import COLOURS, Page
 _SHARES = (("kept", "inner events kept", COLOURS[0], "-"), ("leaked", "outer events let in", COLOURS[3], "--"))
 _METHOD = (
     "The shares come from the errors at positions that a fit did not see. Their 95% intervals allow for the choice of "
-    "positions, for the offsets of a new run, and for events beyond the scan being pulled inward."
+    "positions, for the offsets of a new run, and for events beyond the scan being pulled inward. Events "
+    "that extraction flags are not counted."
 )
 
 

@@ -20,10 +20,18 @@ _GREY = "#c8c8c8"
 
 def summary(census: Census) -> str:
     events = census.events
-    return (
+    sentences = [
         f"{census.rows:,} events; {len(events):,} are usable, and {events[PASSES].sum():,} pass the fiducial cut "
         f"at {census.radius_mm:g} mm."
-    )
+    ]
+    if census.gain_changes:
+        changes = ", ".join(f"{channel} in {rows:,} events" for channel, rows in census.gain_changes.items())
+        sentences.append(f"Changes of gain since training were taken out: {changes}.")
+    if (factor := census.noise_factor) > 1:
+        sentences.append(
+            f"The noise is {factor:.1f} times the scan's, so the efficiency's energies are scaled by that."
+        )
+    return " ".join(sentences)
 
 
 def add_physics_run(page: Page, census: Census, shares: pd.DataFrame | str) -> None:
@@ -142,7 +150,7 @@ def _add_errors(page: Page, events: pd.DataFrame) -> None:
 
 def _add_stability(page: Page, events: pd.DataFrame) -> None:
     page.heading("Stability")
-    timed = "time" in events and events["time"].nunique() > 1
+    timed = "time" in events and events["time"].notna().all() and events["time"].nunique() > 1
     across = (events["time"] - events["time"].min()) / 3600 if timed else events.index.to_series()
     edges = np.linspace(across.min(), across.max() + 1e-9, _STRETCHES + 1)
     middles = pd.Series((edges[1:] + edges[:-1]) / 2)

@@ -62,7 +62,8 @@ class Analysis:
         of_waveforms = self.of_scan["energy_kev"].notna().any()
         if of_waveforms and events["energy_pred"].count() < _FEWEST_FROM_WAVEFORMS * len(events):
             return _WITHOUT_WAVEFORMS
-        return self.of_scan
+        # In more noise, a pulse fares as a weaker one did in the scan's.
+        return self.of_scan.assign(energy_kev=self.of_scan["energy_kev"] * self.census.noise_factor)
 
     def write(self, rows: Iterable[pd.DataFrame], folder: Path, suffix: str, *, overwrite: bool) -> None:
         """`rows` have been through the census's cut, or go through it as they are written."""

@@ -3,6 +3,7 @@
 python -m scripts.studies.gains line|face
 """
 
+import itertools
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -12,10 +13,11 @@ import pandas as pd
 
 import cdms_jax as cdms
 from cdms_jax import features
-from cdms_jax.detector import LINES_KEV
 from cdms_jax.selection.gain import divided
 from scripts.studies.scores import scores
-from scripts.studies.simulated import along_the_line, over_the_face, table_of
+from scripts.studies.simulated import along_the_line, table_of
+
+_DAYS = 5  # new runs of each kind for each scan, each with its own offsets
 
 
 def with_gains(table: pd.DataFrame, gains: Mapping[str, float]) -> pd.DataFrame:
@@ -27,35 +29,29 @@ def trials(seed: int, scan_settings: dict[str, Any], inputs: dict[str, Any]) -> 
     run = cdms.train(scan, refit=True)
     channels = features.channels_of(scan)
     random = np.random.default_rng(seed)
-    one = random.choice(channels)
-    changes = {
-        "none": {},
-        "one by 10 %": {one: 0.9},
-        "one by 30 %": {one: 0.7},
-        "all by about 10 %": dict(zip(channels, np.exp(random.normal(0, 0.1, len(channels))), strict=True)),
-    }
-    for kind, settings in inputs.items():
-        table = table_of(scan, seed=1000 + seed, **settings)
-        if "positions_mm" not in settings:
-            table["file"] = table["y"].astype(str)
-        for change, gains in changes.items():
-            for corrected in (False, True):
-                predicted = run.predict(with_gains(table, gains), correct_gain=corrected)
-                yield predicted.assign(input=kind, change=change, corrected=corrected)
+    for day, (kind, settings) in itertools.product(range(_DAYS), inputs.items()):
+        table = table_of(scan, seed=1000 * seed + day, **settings)
+        one = random.choice(channels)
+        changes = {
+            "none": {},
+            "one by 10 %": {one: 0.9},
+            "one by 30 %": {one: 0.7},
+            "all by about 20 %": dict(zip(channels, np.exp(random.normal(0, 0.2, len(channels))), strict=True)),
+        }
+        for (change, gains), corrected in itertools.product(changes.items(), (False, True)):
+            predicted = run.predict(with_gains(table, gains), correct_gain=corrected)
+            yield predicted.assign(input=kind, change=change, corrected=corrected)
 
 
 def line(seed: int) -> Iterator[pd.DataFrame]:
-    spread = {"positions_mm": along_the_line(60, seed), "events_per_position": 5}
-    inputs = {
-        "at the lines": spread | {"lines_kev": LINES_KEV},
-        "1 keV": spread | {"lines_kev": [1.0]},
-        "a file for each position": {"events_per_position": 30},
-    }
+    spread = {"uniform": "line", "events": 150}
+    one_place = {"positions_mm": along_the_line(1, seed), "events_per_position": 50}
+    inputs = {"at the lines": spread, "1 keV": spread | {"lines_kev": [1.0]}, "one position": one_place}
     return trials(seed, {"events_per_position": 100}, inputs)
 
 
 def face(seed: int) -> Iterator[pd.DataFrame]:
-    spread = {"detector": "hv12", "positions_mm": over_the_face(120, seed), "events_per_position": 2}
+    spread = {"detector": "hv12", "uniform": "face", "events": 200}
     inputs = {"at the lines": spread, "1 keV": spread | {"lines_kev": [1.0]}}
     return trials(seed, {"detector": "hv12", "grid_mm": 12, "events_per_position": 50}, inputs)
 

@@ -7,6 +7,7 @@ import pytest
 
 import cdms_jax as cdms
 from cdms_jax import CdmsError
+from scripts.studies.gains import with_gains
 from tests import samples
 
 WEAK_RUN = samples.FACE_RUN | {"spectrum": "falling", "range_kev": (0.25, 20), "seed": 3}
@@ -116,3 +117,18 @@ def test_a_run_is_a_pure_function_under_jit_vmap_and_grad(table, model):
         step = 1e-10 * np.random.default_rng(0).normal(size=x.shape[1])
         change = (position(x[0] + step) - position(x[0] - step)) / 2
         assert float(jax.grad(position)(x[0]) @ step) == pytest.approx(float(change), rel=1e-2)
+
+
+def test_the_efficiency_follows_a_noisier_day(face_run):
+    table = samples.simulated(samples.FACE_SCAN, **samples.FACE_RUN | {"lines_kev": [0.5], "noise_counts": 24})
+    physics = face_run.physics(table)
+    lowest = physics.efficiency.iloc[0]
+    assert lowest["energy_kev"] == pytest.approx(0.5, rel=0.05)
+    for name, share in truly_passing(table, physics.table["fiducial"], 35).items():
+        assert lowest[f"{name}_low"] <= share <= lowest[f"{name}_high"]
+
+
+def test_a_change_of_gain_is_recorded_in_the_rows_and_on_the_page(face_run, tmp_path):
+    physics = face_run.physics(with_gains(samples.simulated(samples.FACE_SCAN, **samples.FACE_RUN), {"CS1": 0.7}))
+    assert physics.table["PCS1gain"].to_numpy() == pytest.approx(0.7, abs=0.06)  # the run has offsets of its own
+    assert "CS1 in 800 events" in (physics.save(tmp_path / "physics") / "report.html").read_text()

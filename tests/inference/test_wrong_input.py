@@ -1,6 +1,7 @@
 """No mistreated input gets plausible wrong answers from the default model, and sound inputs keep their events."""
 
 import functools
+import inspect
 import itertools
 
 import numpy as np
@@ -152,3 +153,13 @@ def test_jitter_in_the_labels_changes_no_error(scan):
     assert [one["held_out"] for one in rough["positions"]] == [one["held_out"] for one in exact["positions"]]
     assert rough["rmse_mm"]["held_out"] == pytest.approx(exact["rmse_mm"]["held_out"], abs=0.03)
     assert rough["inner_rmse_mm"] == pytest.approx(exact["inner_rmse_mm"], abs=0.05)
+
+
+def test_arguments_of_the_wrong_type_are_named(ridge_run, table):
+    run = cdms.load(ridge_run)
+    with pytest.raises(cdms.CdmsError, match="x must be an array, not DataFrame"):
+        inspect.unwrap(type(run.predictor).function)(run.predictor, table)  # without the tests' own check of shapes
+    with pytest.raises(cdms.CdmsError, match="radius must be a number"):
+        run.fiducial("30")
+    with pytest.raises(cdms.CdmsError, match="correct_gain must be true or false"):
+        run.predict(table, correct_gain="no")

@@ -193,3 +193,29 @@ def test_each_file_has_its_own_gains_and_a_change_in_all_channels_widens_the_ene
     assert scores(after)["rmse_mm"] < 1.15 * scores(before)["rmse_mm"]
     assert abs(scores(after)["energy_bias"]) < 4
     assert (after["energy_sigma"] / after["energy_pred"]).median() == pytest.approx(0.065, abs=0.02)
+
+
+def test_events_beyond_the_scan_are_no_change_of_gain(run):
+    table = samples.simulated(samples.LINE_SCAN, positions_mm=[15], events_per_position=60, lines_kev=[1.0], seed=9)
+    pd.testing.assert_frame_equal(run.predict(table), run.predict(table, correct_gain=False))
+
+
+def test_runs_that_are_judged_as_one_get_no_gain_of_another(run, monkeypatch):
+    monkeypatch.setattr("cdms_jax.inference.sample.MOST_RUNS", 1)
+    table = new_runs(lines_kev=[14.0, 17.7])
+    files = {"first": table, "changed": with_gains(table, {"C": 0.7}), "steady": table[:20]}
+    predicted = run.predict(pd.concat(rows.assign(file=name) for name, rows in files.items()))
+    assert "PCgain" not in predicted
+    assert predicted["flags"].str.contains("run_unlike").equals(predicted["file"] != "first")
+
+
+def test_a_few_pulses_too_weak_to_place_leave_an_error_to_quote(run, line_scan):
+    table = line_scan.copy()
+    table.loc[::100, amplitudes_in(table)] *= 1e-3
+    metrics = cdms.train(table, refit=True).metrics
+    assert metrics["events_not_placed"] == len(table[::100])
+    assert metrics["inner_rmse_mm"] == pytest.approx(run.metrics["inner_rmse_mm"], rel=0.1)
+    assert metrics["rmse_mm"]["held_out"] == pytest.approx(run.metrics["rmse_mm"]["held_out"], rel=0.1)
+    table.loc[table["y"] > -15, amplitudes_in(table)] *= 1e-9
+    with pytest.raises(CdmsError, match="gives no position for"):
+        cdms.train(table, refit=True)
