@@ -46,19 +46,7 @@ _PLAIN = {
     name.lower(): name
     for name in (*TARGETS, "event", "file", "flags", "cuts", "time", "energy", "Row", *IDENTITY, FIT_DELAY, FIT_CHI2)
 }
-
-
-_LABEL_ALIASES = {
-    "position": "y",
-    "filename": "file",
-    "seriesnumber": "series",
-    "eventnumber": "event_number",
-    "time(s)": "time",
-    "time[s]": "time",
-}
-_MILLIMETRES = re.compile(r"[\s_]*[(\[]?\s*mm\s*[)\]]?$")
 _IN_MILLIMETRES = re.compile(rf"({'|'.join(TARGETS)})\s*[(\[]\s*mm\s*[)\]]", re.IGNORECASE)
-_WITH_A_UNIT = re.compile(r"([xyz])[\s_]*[\s_(\[]\s*(?:[cmuµ]?m|in|inch|inches)\s*[)\]]?")
 
 
 def column(channel: str, quantity: str) -> str:
@@ -84,10 +72,9 @@ def canonical(name: object) -> str:
 
 def canonical_names(names: Iterable[object]) -> list[str]:
     """A header in our spelling. An unusual channel needs several columns, or `preamp` would be one."""
-    pairs = [(str(name).strip(), canonical(name)) for name in names]
-    taken = {ours for _, ours in pairs}
-    in_mm = {given: match[1].lower() for given, _ in pairs if (match := _IN_MILLIMETRES.fullmatch(given))}
-    pairs = [(given, ours if in_mm.get(given, ours) in taken else in_mm[given]) for given, ours in pairs]
+    given_names = [str(name).strip() for name in names]
+    plain = [canonical(name) for name in given_names]
+    pairs = [(given, _without_millimetres(ours, plain)) for given, ours in zip(given_names, plain, strict=True)]
     channels = [(parse(ours) or ("",))[0] for _, ours in pairs]
     counts = Counter(channels)
     return [
@@ -96,16 +83,10 @@ def canonical_names(names: Iterable[object]) -> list[str]:
     ]
 
 
-def label_name(name: object) -> str:
-    """Our name for a column that says which events are meant, or where."""
-    bare = _MILLIMETRES.sub("", str(name).strip().lower())
-    return bare if bare in TARGETS else _LABEL_ALIASES.get(re.sub(r"[\s_]", "", bare), str(name))
-
-
-def misnamed_coordinates(names: Iterable[str]) -> dict[str, str]:
-    """Columns such as `y (cm)`, with the coordinate that they stand for, where that is absent."""
-    matches = {name: _WITH_A_UNIT.fullmatch(name.lower()) for name in names}
-    return {name: match[1] for name, match in matches.items() if match and match[1] not in matches}
+def _without_millimetres(name: str, header: list[str]) -> str:
+    """`y (mm)` is `y`, unless the header has that too."""
+    match = _IN_MILLIMETRES.fullmatch(name)
+    return match[1].lower() if match and match[1].lower() not in header else name
 
 
 def is_processed_quantity(name: str) -> bool:

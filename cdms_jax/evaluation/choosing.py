@@ -8,7 +8,7 @@ from cdms_jax import features
 from cdms_jax.errors import listed, require
 from cdms_jax.evaluation.amplitudes import with_amplitudes
 from cdms_jax.features import COORDINATES, FEATURE_SETS, TARGETS
-from cdms_jax.io.labels import require_named_coordinates
+from cdms_jax.io.label_names import require_named_coordinates
 from cdms_jax.settings import require_choice
 from cdms_jax.table import derived
 from cdms_jax.table.intake import Intake

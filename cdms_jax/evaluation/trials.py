@@ -11,7 +11,7 @@ from jaxtyping import Float
 from cdms_jax.errors import blame
 from cdms_jax.evaluation.choosing import moving
 from cdms_jax.evaluation.intervals import PositionErrors, rmse_interval
-from cdms_jax.features import label_name
+from cdms_jax.io.label_names import label_name
 from cdms_jax.models.data import Amplitudes
 from cdms_jax.table.positions import find_positions
 

@@ -12,7 +12,7 @@ import numpy as np
 from cdms_jax import progress, runtime
 from cdms_jax.errors import require
 from cdms_jax.extraction.source import Source
-from cdms_jax.extraction.triggers import kinds_of
+from cdms_jax.extraction.triggers import Kinds, kinds_of
 from cdms_jax.features import FIT_QUANTITIES
 from cdms_jax.io.journal import Journal
 from cdms_jax.io.traces.base import PER_EVENT, Loader
@@ -89,25 +89,25 @@ class _Measurer:
         some = self._source.load(loader)
         events = len(some.traces)
         windows = self._source.windows(some)
-        is_random = kinds_of(some.columns, events).random
-        measured = self._measured(some.traces, is_random, windows)
+        kinds = kinds_of(some.columns, events)
+        measured = self._measured(some.traces, kinds, windows)
         self._advance(events)
         absent = np.full(events, np.nan)
         labels = np.stack([some.columns.get(name, absent) for name in PER_EVENT], axis=1, dtype=float)
-        return Part(self._filled(measured), labels, is_random)
+        return Part(self._filled(measured), labels, kinds.random)
 
-    def _measured(self, traces: np.ndarray, is_random: np.ndarray, windows: Windows) -> Measurement:
+    def _measured(self, traces: np.ndarray, kinds: Kinds, windows: Windows) -> Measurement:
         """Again, if channels have been inverted since the calibration, or have died."""
         filters = self._filters(windows, ())
-        measured = batch.measure(traces, filters, windows, is_random)
+        measured = batch.measure(traces, filters, windows, kinds.random)
         if filters is None:
             return measured
-        polarity = polarity_shown(measured, ~is_random, np.asarray(filters.polarity))
+        polarity = polarity_shown(measured, kinds.physics, np.asarray(filters.polarity))
         if not np.array_equal(polarity, filters.polarity):
             filters = filters._replace(polarity=jax.device_put(polarity))
-            measured = batch.measure(traces, filters, windows, is_random)
+            measured = batch.measure(traces, filters, windows, kinds.random)
         if (dead := self._newly_dead(measured)) and (without := self._filters(windows, dead)):
-            measured = batch.measure(traces, without._replace(polarity=filters.polarity), windows, is_random)
+            measured = batch.measure(traces, without._replace(polarity=filters.polarity), windows, kinds.random)
         return measured
 
     def _filters(self, windows: Windows, dead: tuple[str, ...]) -> Filters | None:

@@ -12,7 +12,8 @@ import pandas as pd
 
 from cdms_jax.detector import is_random, is_test_signal
 from cdms_jax.errors import CdmsError, blame, listed, require
-from cdms_jax.features import TARGETS, label_name, misnamed_coordinates
+from cdms_jax.features import TARGETS
+from cdms_jax.io.label_names import label_name, require_named_coordinates
 from cdms_jax.io.paths import PathLike, as_path
 from cdms_jax.io.tables.read import TableSettings, read_whole, tidy_frame
 
@@ -80,15 +81,6 @@ def without_positions(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return columns
     aside = is_random(columns["trigger_type"]) | is_test_signal(columns["trigger_type"])
     return columns | {name: np.where(aside, np.nan, columns[name]) for name in TARGETS if name in columns}
-
-
-def require_named_coordinates(table: pd.DataFrame) -> None:
-    """A coordinate under another name would be passed over, and its positions taken for one."""
-    for name, coordinate in misnamed_coordinates(table.columns).items():
-        require(
-            table[name].nunique() < 2,
-            f"its column {name} looks like a coordinate. Give it in mm under the name {coordinate}, or drop it.",
-        )
 
 
 def series_numbers(series: pd.Series) -> np.ndarray:

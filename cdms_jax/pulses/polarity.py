@@ -12,19 +12,19 @@ _MAJORITY = 0.3  # the least excess of one sign over the other, as a share of th
 
 
 def polarity_shown(
-    measured: Measurement, triggered: Bool[np.ndarray, " event"], expected: Float[np.ndarray, " channel"]
+    measured: Measurement, is_physics: Bool[np.ndarray, " event"], expected: Float[np.ndarray, " channel"]
 ) -> Float[np.ndarray, " channel"]:
     """The one that the events were fitted with, unless most of them point the other way.
 
     Weak pulses show that in their fitted heights, or, if all channels are inverted and the fit finds nothing, in
     their extremes.
     """
-    of_extremes = np.nan_to_num(np.sign(measured.height[triggered])) * expected
-    strong = ~has(measured.faults[triggered], SILENT | Fault.FAINT | Fault.WEAK)
+    of_extremes = np.nan_to_num(np.sign(measured.height[is_physics])) * expected
+    strong = ~has(measured.faults[is_physics], SILENT | Fault.FAINT | Fault.WEAK)
     by_the_strong = strong.any(axis=0) & ~(strong & (of_extremes > 0)).any(axis=0)
     inverted = _are_against(of_extremes, np.where(by_the_strong, 0, _SIGMAS))
     if measured.amplitudes is not None:
-        of_fits = np.nan_to_num(np.sign(measured.amplitudes[triggered, :, 0]))
+        of_fits = np.nan_to_num(np.sign(measured.amplitudes[is_physics, :, 0]))
         inverted |= _are_against(np.where(strong, of_extremes, of_fits), _SIGMAS)
     return np.where(inverted, -expected, expected)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cdms_jax.errors import require
-from cdms_jax.features import label_name
+from cdms_jax.io.label_names import label_name
 from cdms_jax.io.labels import EVENT_KEYS, Labels, LabelsInput, series_numbers, without_positions
 from cdms_jax.table.counters import numbers
 

@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.csv
 
 from cdms_jax.errors import CdmsError, require
-from cdms_jax.features import canonical, is_known, is_number, label_name
+from cdms_jax.features import canonical, is_known, is_number
+from cdms_jax.io.label_names import label_name
 from cdms_jax.io.tables import scan_dump
 
 _SEPARATORS = (",", "\t", ";", " ")
