@@ -16,10 +16,9 @@ from cdms_jax.extraction.triggers import Kinds, kinds_of
 from cdms_jax.features import FIT_QUANTITIES
 from cdms_jax.io.journal import Journal
 from cdms_jax.io.traces.base import PER_EVENT, Loader
-from cdms_jax.pulses import batch, flags
+from cdms_jax.pulses import batch, flags, polarity
 from cdms_jax.pulses.calibration import Calibration
 from cdms_jax.pulses.event import Filters, Measurement
-from cdms_jax.pulses.polarity import polarity_shown
 from cdms_jax.pulses.settings import Windows
 
 _EVENTS_A_PART = 8192
@@ -102,10 +101,12 @@ class _Measurer:
         measured = batch.measure(traces, filters, windows, kinds.random)
         if filters is None:
             return measured
-        polarity = polarity_shown(measured, kinds.physics, np.asarray(filters.polarity))
-        if not np.array_equal(polarity, filters.polarity):
-            filters = filters._replace(polarity=jax.device_put(polarity))
-            measured = batch.measure(traces, filters, windows, kinds.random)
+        expected = np.asarray(filters.polarity)
+        for inverted in polarity.suspects(measured, kinds.physics, expected):
+            other = filters._replace(polarity=jax.device_put(np.where(inverted, -expected, expected)))
+            trial = batch.measure(traces, other, windows, kinds.random)
+            if polarity.fits_better(trial, measured, kinds.physics):
+                measured, filters = trial, other
         if (dead := self._newly_dead(measured)) and (without := self._filters(windows, dead)):
             measured = batch.measure(traces, without._replace(polarity=filters.polarity), windows, kinds.random)
         return measured

@@ -109,10 +109,23 @@ def test_a_sample_rate_in_kilohertz_is_refused(traces):
         cdms.extract(traces, sample_rate_hz=1250)
 
 
-def test_weak_pulses_of_a_channel_that_was_inverted_since_the_calibration_keep_their_sign(table, tmp_path):
-    cdms.simulate(tmp_path / "weak.h5", events_per_position=8, lines_kev=[0.3])
-    with h5py.File(tmp_path / "weak.h5") as file:
-        traces = file["traces"][:]
-    usual = cdms.extract(traces, calibration=table)
-    traces[:, 2] = 16000 - traces[:, 2]
-    np.testing.assert_allclose(cdms.extract(traces, calibration=table)["PCamp0"], usual["PCamp0"], atol=0.05)
+@pytest.fixture(scope="module")
+def weak_traces(tmp_path_factory):
+    path = tmp_path_factory.mktemp("weak") / "weak.h5"
+    cdms.simulate(path, events_per_position=8, lines_kev=[0.3])
+    with h5py.File(path) as file:
+        return file["traces"][:]
+
+
+@pytest.mark.parametrize("inverted", [[2], [0, 1, 2, 3, 4]])
+def test_weak_pulses_keep_their_sign_in_channels_inverted_since_the_calibration(table, weak_traces, inverted):
+    traces = weak_traces.copy()
+    traces[:, inverted] = 16000 - traces[:, inverted]
+    changed, usual = (cdms.extract(some, calibration=table)["PCamp0"] for some in (traces, weak_traces))
+    np.testing.assert_allclose(changed, usual, atol=0.05)
+
+
+def test_a_sagging_baseline_inverts_no_channel(table, weak_traces):
+    traces = weak_traces.copy()
+    traces[:, 2] -= np.linspace(0, 20, traces.shape[2]).round().astype(traces.dtype)
+    assert (cdms.extract(traces, calibration=table)["PCamp0"] > 0).mean() > 0.95
