@@ -12,7 +12,7 @@ from cdms_jax.settings import CONF, flattened, plain, preset, presets
 def settings_help(command: str) -> str:
     groups = groups_of(command)
     lines = [f"  {name}={_text(value)}" for name, value in flattened(defaults_of(command)).items()]
-    lines += [f"  {group}={'|'.join(presets(group))}" for group in groups if group != "model"]
+    lines += [f"  {group}={'|'.join(presets(group))}" for group in groups if _offers_presets(command, group)]
     if command == "train":
         for name in presets("model"):
             own = model_settings(build_model(preset("model", name)))
@@ -21,6 +21,11 @@ def settings_help(command: str) -> str:
     if "model" in groups:
         lines.append("  model._target_=your_package.YourModel")
     return "\nsettings, with their defaults:\n" + "\n".join(lines) if lines else "\nThis command has no settings."
+
+
+def _offers_presets(command: str, group: str) -> bool:
+    """Models are listed with their settings, and the study has one kind of split."""
+    return group != "model" and (command, group) != ("reproduce", "split")
 
 
 def groups_of(command: str, folders: Iterable[Path] = (CONF,)) -> list[str]:

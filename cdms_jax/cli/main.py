@@ -88,11 +88,8 @@ def _execute(name: str, command: Command, arguments: argparse.Namespace) -> int:
 
     options = vars(arguments)
     with console.session():
-        program = overrides.Program(name, options.get("config_dir"), {})
-        if options.get("settings"):
-            with overrides.running(program):
-                program = program._replace(start=replay.stored_settings(arguments.settings, arguments.overrides))
-        with overrides.running(program):
+        start = replay.stored_settings(arguments.settings, arguments.overrides) if options.get("settings") else {}
+        with overrides.running(overrides.Program(name, options.get("config_dir"), start)):
             if options.get("cfg"):
                 text = overrides.shown(arguments.overrides, arguments.cfg, arguments.package, resolve=arguments.resolve)
                 print(text, end="")

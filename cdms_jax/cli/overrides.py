@@ -12,6 +12,7 @@ from cdms_jax.errors import CdmsError, require
 from cdms_jax.settings import CONF, presets, require_choice
 
 JOB = "cdms_job"  # the primary config, which is made from the dataclasses' defaults
+_STORED = "cdms_stored"  # the model of --settings, as a choice in its group
 
 _HINTS = {
     "Ambiguous value": "Add -m to sweep over the values, or put a list in brackets.",
@@ -86,18 +87,6 @@ def resolved(config: Any, names: Collection[str]) -> dict[str, Any]:
     return _contents(config, [key for key in keys if key in names or key not in variables], resolve=True)
 
 
-def experiment_chooses_model(overrides: Sequence[str]) -> bool:
-    choices = [one for override in overrides if key_of(override) == "experiment" for one in _values_of(override)]
-    if not choices:
-        return False
-    with hydra_session() as names:
-        return any({"kind", "_target_"} & set(_composed([f"experiment={one}"], names).model) for one in choices)
-
-
-def _values_of(override: str) -> list[str]:
-    return override.partition("=")[2].split(",")
-
-
 def key_of(override: str) -> str:
     return override.lstrip("+~").partition("=")[0]
 
@@ -137,7 +126,12 @@ def hydra_session() -> Iterator[list[str]]:
     program = _program.get()
     first, *others = program.folders
     values = defaults_of(program.command) | program.start
-    ConfigStore.instance().store(JOB, _primary(values, program.groups, others))
+    choices: dict[str, str | None] = dict.fromkeys(program.groups)
+    if isinstance(values.get("model"), dict) and "model" in program.start:  # any job's other choice replaces it whole
+        ConfigStore.instance().store(_STORED, values["model"], group="model")
+        choices["model"] = _STORED
+        values["model"] = {}
+    ConfigStore.instance().store(JOB, _primary(values, choices, others))
     try:
         with hydra.initialize_config_dir(str(first), version_base="1.3"):
             yield list(values)
@@ -159,10 +153,10 @@ def explained(error: Exception) -> str:
     return ". ".join([message, *(hint for sign, hint in _HINTS.items() if sign in message)][:2])
 
 
-def _primary(values: dict[str, Any], groups: list[str], search: list[Path]) -> Any:
+def _primary(values: dict[str, Any], choices: dict[str, str | None], search: list[Path]) -> Any:
     from omegaconf import OmegaConf
 
-    defaults = ["_self_", *({group: None} for group in groups)]
+    defaults = ["_self_", *({group: choice} for group, choice in choices.items())]
     searched = {"searchpath": [f"file://{folder}" for folder in search]}
     config = OmegaConf.create({"defaults": defaults, **values, "hydra": searched})
     for name, value in values.items():

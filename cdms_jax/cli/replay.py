@@ -1,25 +1,27 @@
 """`train --settings`: an earlier run's settings as the start of a new one. They can name no code to run."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from cdms_jax.cli.overrides import experiment_chooses_model, key_of
+from cdms_jax.cli.overrides import key_of
 from cdms_jax.cli.targets import TARGET
 from cdms_jax.errors import blame, require
 from cdms_jax.models import takes_trainer
 from cdms_jax.settings import OWN
 
 _NOT_A_RUNS = "is no settings.yaml of a run."
+_PRESET = re.compile(r"(split|trainer)=\w")  # these set one value, and the rest of their group stays
+_MADE_IDLE = {"split=leave_one_out": "split.positions_mm", "trainer=gaussian": "trainer.huber_mm"}
 
 
 def stored_settings(path: Path, given: Sequence[str]) -> dict[str, Any]:
-    """The file's settings, but for those that `given` replaces. Of the groups, only a model is replaced whole."""
-    replaced = {key_of(override) for override in given} - {"split", "trainer"}
-    if experiment_chooses_model(given):
-        replaced.add("model")
+    """The file's settings, but for those that `given` replaces."""
+    replaced = {key_of(override) for override in given if not _PRESET.match(override)}
+    replaced |= {_MADE_IDLE[override] for override in given if override in _MADE_IDLE}
     with blame(path, OSError, ValueError, RecursionError, yaml.YAMLError):
         text = path.read_text(encoding="utf-8")
         require(not any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text)), _NOT_A_RUNS)

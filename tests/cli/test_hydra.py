@@ -234,6 +234,17 @@ def test_a_networks_settings_can_start_a_linear_model(cli, project):
 )
 def test_a_preset_replaces_a_stored_model_and_adds_to_other_groups(cli, project, words, group, expected):
     Path("my conf/experiment/broad.yaml").write_text("# @package _global_\nseeds: 2")
-    Path("settings.yaml").write_text("model: {kind: mlp, width: 8}\ntrainer: {epochs: 3}\nsplit: {inner_folds: 2}")
+    Path("settings.yaml").write_text(
+        "model: {kind: mlp, width: 8}\ntrainer: {epochs: 3}\nsplit: {inner_folds: 2, positions_mm: [0]}"
+    )
     printed = cli("train", "--settings", "settings.yaml", words, "-cd", "my conf", "--cfg", "job").out
     assert yaml.safe_load(printed)[group].items() >= expected.items()
+
+
+def test_each_job_of_a_sweep_keeps_the_stored_model_unless_its_experiment_has_another(cli, project):
+    Path("my conf/experiment/broad.yaml").write_text("# @package _global_\nseeds: 2")
+    Path("my conf/experiment/plain.yaml").write_text("# @package _global_\ndefaults: [override /model: ols]")
+    Path("settings.yaml").write_text("model: {kind: ridge, alpha: 7}")
+    cli(*TRAIN, "-m", "--settings", "settings.yaml", "-cd", "my conf", "experiment=choice(broad,plain)", "-o", "sweep")
+    models = [one["model"] for one in settings_in("sweep")]
+    assert [(one["kind"], one.get("alpha")) for one in models] == [("ridge", 7), ("ols", None)]
