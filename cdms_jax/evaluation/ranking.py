@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from cdms_jax.errors import blame, require
+from cdms_jax.errors import blame, listed, require
 from cdms_jax.evaluation.comparison import TIED, UNPAIRED, Difference, differences
 from cdms_jax.evaluation.intervals import Interval, interval_of, leaves_each_out, reported_rmse
 from cdms_jax.settings import OWN, flattened, require_choice
@@ -18,6 +18,7 @@ SCORES = {
     "validation": "the error on random validation events, which rewards memorising the training positions",
     "held_out": "the error at held-out positions",
 }
+_UNPLACED = "The runs' errors leave out different numbers of events that they could not place, which flatters some."
 
 
 class Summary(NamedTuple):
@@ -38,7 +39,7 @@ class Ranking:
 
     @property
     def simulated(self) -> bool:
-        return any(metrics["simulated"] for metrics in self.metrics.values())
+        return all(metrics["simulated"] for metrics in self.metrics.values())
 
     def intervals(self, part: str) -> list[Interval]:
         return [interval_of(metrics, part) for metrics in self.metrics.values()]
@@ -72,6 +73,11 @@ def rank(runs: Mapping[str, Summary], by: str, baseline: str | None = None) -> R
         by = "validation"
     if len({tuple(sorted(run.provenance["inputs_sha256"].values())) for run in runs.values()}) > 1:
         notes.append("The runs were trained on different inputs, and differ by those too.")
+    if len({run.metrics.get("events_not_placed", 0) for run in runs.values()}) > 1:
+        most = max(runs, key=lambda name: runs[name].metrics.get("events_not_placed", 0))
+        notes.append(f"{_UNPLACED} {most} has the most: {runs[most].metrics['events_not_placed']:,}.")
+    if 0 < len(simulated := [name for name, run in runs.items() if run.metrics["simulated"]]) < len(runs):
+        notes.append(f"These runs are of simulated data: {listed(simulated, len(simulated))}.")
     if len(runs) > 1 and any(leaves_each_out(run.metrics) for run in runs.values()):
         notes.append(
             "With split=leave_one_out every position has a say in the ranking, "

@@ -74,7 +74,8 @@ def run_training(dataset: Dataset, settings: TrainSettings) -> Outcome:
         _log.warning("Too few positions to leave one out in training: the error bars rest on validation events.")
     validation = np.stack([data.validation_mask(seed) for seed in sound], axis=1)
     scored = _score_folds(dataset, plan, scorer, sound, validation)
-    require_placed(np.concatenate([one.score.placed for one in scored]))
+    for held in {one.held for one in scored}:
+        require_placed(np.concatenate([one.score.placed for one in scored if one.held == held]))
     counted = [one.placed_only() for one in scored]
     kept = plan.fits(plan.final, sound)
     return Outcome(

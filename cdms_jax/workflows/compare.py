@@ -43,8 +43,8 @@ def compare(
     with blame("The runs", KeyError, TypeError):
         each_left_out = all(leaves_each_out(summary.metrics) for summary in summaries.values())
         ranking = rank(summaries, on or ("held_out" if each_left_out else "inner"), baseline)
-    if on and ranking.by != on:
-        _log.warning("Some runs have no %s error, so all are compared on %s.", on, ranking.by)
+    for note in ranking.notes:
+        _log.warning(note)
     if page is not None:
         check_free(as_path(page), overwrite=overwrite, inputs=[run for _, run in named if isinstance(run, Path)])
         write_page(ranking, "Comparison of runs", as_path(page), overwrite=overwrite)

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -123,3 +124,14 @@ def test_compare_says_when_it_falls_back_on_another_error(caplog):
     settings = {"model": "ols", "features": ["f0"], "split": {"inner_folds": 0}}
     assert cdms.compare(cdms.train(TABLE, **settings), on="inner")["on"].tolist() == ["validation"]
     assert "Some runs have no inner error" in caplog.text
+
+
+def test_a_comparison_names_runs_that_skip_events_or_are_simulated(runs, caplog, tmp_path):
+    other = dataclasses.replace(
+        runs["twin"], metrics=runs["twin"].metrics | {"events_not_placed": 9, "simulated": True}
+    )
+    cdms.compare({"all": runs["all"], "other": other}, page=tmp_path / "page.html")
+    assert "other has the most: 9" in caplog.text
+    page = (tmp_path / "page.html").read_text()
+    assert "These runs are of simulated data: other." in page
+    assert "No figure on this page is a measurement" not in page
