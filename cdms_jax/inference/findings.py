@@ -34,13 +34,14 @@ class RowFindings(NamedTuple):
 
     @property
     def gains(self) -> dict[str, Float[np.ndarray, " row"]]:
-        """Of the channels that have changed in any of these runs."""
+        """Of the channels that have changed in any of these runs; NaN in a row whose channel has not."""
         channels = sorted({channel for one in self.findings for channel in one.change.gains})
-        by_run = {channel: [one.change.gains.get(channel, 1.0) for one in self.findings] for channel in channels}
+        by_run = {channel: [one.change.gains.get(channel, np.nan) for one in self.findings] for channel in channels}
         return {channel: np.take(gains, self.of_row) for channel, gains in by_run.items()}
 
     def with_gains(self, table: pd.DataFrame) -> pd.DataFrame:
-        return divided(table, gains) if (gains := self.gains) else table
+        gains = {channel: np.nan_to_num(gain, nan=1.0) for channel, gain in self.gains.items()}
+        return divided(table, gains) if gains else table
 
     def widened(self, estimate: Estimate) -> Estimate:
         """With the doubt on the energy scale in the energies' error bars."""

@@ -46,7 +46,7 @@ def gain_change(predictor: Predictor, x: Float[np.ndarray, "event feature"], est
     if found is None or 2 * len(x) < is_placed(estimate).sum():
         return NO_CHANGE
     limit = np.interp(_closeness(position, _PLACE * region.extent), (0, 1), _LIMITS)
-    if found.score @ _of_the_likeliest(found) < limit**2:
+    if found.score @ _of_the_likeliest(found) < found.variance * limit**2:
         return NO_CHANGE
 
     found = _refined(predictor, x, found)
@@ -54,7 +54,7 @@ def gain_change(predictor: Predictor, x: Float[np.ndarray, "event feature"], est
     of_one = _of_the_likeliest(found)
     of_all = _log_gains(found, live)
     freedom = max(int(live.sum()) - 2, 1)
-    one_explains = found.score @ (of_all - of_one) < freedom + 3 * np.sqrt(2 * freedom)
+    one_explains = found.score @ (of_all - of_one) < found.variance * (freedom + 3 * np.sqrt(2 * freedom))
     log_gains = of_one if one_explains else of_all
     names = np.array(predictor.names)[found.columns]
     gains = {features.channels_of(names[row])[0]: float(np.exp(log_gains[row])) for row in np.flatnonzero(log_gains)}

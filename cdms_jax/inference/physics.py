@@ -69,4 +69,4 @@ class Census:
 
 def _gain_changes(piece: pd.DataFrame) -> Counter[str]:
     gains = {channel: piece.get(features.column(channel, "gain")) for channel in features.channels_of(piece)}
-    return Counter({channel: int((gain.fillna(1) != 1).sum()) for channel, gain in gains.items() if gain is not None})
+    return Counter({channel: int(gain.count()) for channel, gain in gains.items() if gain is not None})

@@ -1,8 +1,8 @@
 """Whether an input, as a whole, is like the training data.
 
 One event can seldom show that two channels are exchanged, or that it lies off the line that was scanned. Many can.
-All limits are multiples of the training events' median squared distance. In brackets is the worst sound input seen:
-each real run left out in turn, or the paper's three held-out runs given as one.
+All limits are multiples of the training events' median squared distance. docs/prediction.md sets them beside the worst
+sound real inputs.
 """
 
 import itertools
@@ -18,13 +18,13 @@ from cdms_jax.inference.likeness import Scale
 from cdms_jax.models.base import Estimate
 
 FEWEST_EVENTS = 5
-_MOST_DISTANCE = 9.0  # (5.3)
-_MOST_SCATTER = 4.0  # round the events' common offset (2.4)
+_MOST_DISTANCE = 9.0
+_MOST_SCATTER = 4.0  # round the events' common offset
 MOST_MISFIT = 4.0
 _MOST_MISFIT_OF_NOISE = 1.15
 # An exchange of two channels shows wrong wiring if it leaves less than these shares.
-_DISTANCE_LEFT = 0.55  # (0.77)
-_SCATTER_LEFT = 0.85  # (0.98), less the statistical error
+_DISTANCE_LEFT = 0.55
+_SCATTER_LEFT = 0.85  # less the statistical error
 _ALIKE = 1.3  # exchanges within this factor of the best are named with it
 _EVENTS_TO_EXCHANGE = 100
 _TINY = 1e-12  # for events that are all alike

@@ -45,6 +45,7 @@ class GainEvidence(NamedTuple):
     columns: Int[np.ndarray, "channel template"]  # the features that each gain multiplies
     score: Float[np.ndarray, " channel"]
     information: Float[np.ndarray, "channel channel"]
+    variance: float  # of the score if no gain has changed, over the information. The events' noise averages out
 
 
 class Model(abc.ABC):

@@ -12,6 +12,7 @@ from cdms_jax.inference.physics import PASSES, Census
 from cdms_jax.report.fiducial import add_shares_against_energy, energy_axis
 from cdms_jax.report.page import COLOURS, Page
 
+_FEWEST_USABLE = 0.9
 _RINGS = 10
 _MOST_DOTS = 5000
 _STRETCHES = 12
@@ -24,6 +25,8 @@ def summary(census: Census) -> str:
         f"{census.rows:,} events; {len(events):,} are usable, and {events[PASSES].sum():,} pass the fiducial cut "
         f"at {census.radius_mm:g} mm."
     ]
+    if 0 < len(events) < _FEWEST_USABLE * census.rows:
+        sentences.append("Many are flagged, and the efficiency does not allow for those that extraction flags.")
     if census.gain_changes:
         changes = ", ".join(f"{channel} in {rows:,} events" for channel, rows in census.gain_changes.items())
         sentences.append(f"Changes of gain since training were taken out: {changes}.")

@@ -38,4 +38,6 @@ def evidence(
     misfit = (residual**2).sum(axis=(1, 2))
     usual = misfit <= _FOREIGN * np.median(misfit)
     score = (of_gains * residual).sum(axis=2)[usual].mean(axis=0)
-    return GainEvidence(params["columns"], score, (of_gains @ of_gains.mT)[usual].mean(axis=0))
+    information = (of_gains @ of_gains.mT)[usual].mean(axis=0)
+    of_offsets = ((weight * of_gains)[usual] ** 2).sum() / (of_gains[usual] ** 2).sum()
+    return GainEvidence(params["columns"], score, information, float(of_offsets + (1 - of_offsets) / usual.sum()))
