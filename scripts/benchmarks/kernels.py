@@ -73,7 +73,7 @@ def precision_of_the_peer(folder):
     table = cdms.extract(traces, amplitudes=False)
     with _extracting_peer(traces, table) as narrow, _extracting_peer(traces, table, np.float64) as wide:
         single, double = map(_peer_rate, in_turn(narrow, wide, rounds=3))
-    return f"Timed once more, the crossings' peer does {single:,.0f} events/s in float32 and {double:,.0f} in float64."
+    return f"Timed apart to compare precisions, the crossings' peer is {single / double:.2f} times as fast in float32."
 
 
 def _extracting_peer(traces, table, dtype=np.float32):
