@@ -13,7 +13,6 @@ import pytest
 
 import cdms_jax as cdms
 from cdms_jax.cli.usage import COMMANDS
-from cdms_jax.report.run import run_page as run_page_of
 from tests import samples
 
 ROOT = Path(__file__).parents[1]
@@ -64,15 +63,7 @@ def test_from_raw_files_to_predictions(cli):
 
 
 @pytest.mark.parametrize("page", ["features.md", "paper.md", "models.md", "sweeps.md", "physics-run.md"])
-def test_commands(cli, table, data, page, monkeypatch):
-    drawn = {}
-
-    def page_once_for_each_model(run):
-        kind = run.settings["model"]["kind"]
-        return drawn.get(kind) or drawn.setdefault(kind, run_page_of(run))
-
-    if page == "sweeps.md":
-        monkeypatch.setattr("cdms_jax.report.run.run_page", page_once_for_each_model)
+def test_commands(cli, table, data, page):
     cdms.write_table(table, "clean.parquet")
     run_page(cli, page)
     assert any(Path("runs").rglob("report.html"))

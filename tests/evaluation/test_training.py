@@ -103,17 +103,16 @@ def test_an_event_unlike_training_is_flagged():
 
 def test_three_coordinates_and_a_radius():
     random = np.random.default_rng(0)
-    points = np.repeat(random.uniform(-30, 30, (60, 3)), 30, axis=0)
-    table = samples.linear_table(60, 30, 8).assign(x=points[:, 0], y=points[:, 1], z=points[:, 2])
-    names = samples.own_features(table)
-    table[names] = points @ random.normal(size=(3, 8)) + random.normal(0, 0.01, (len(points), 8))
-    table["across"] = np.hypot(table["x"], table["y"])
+    points = np.repeat(random.uniform(-30, 30, (30, 3)), 30, axis=0)
+    table = samples.linear_table(30, 30, 3).assign(x=points[:, 0], y=points[:, 1], z=points[:, 2])
+    table[["f0", "f1", "f2"]] = points @ random.normal(size=(3, 3)) + random.normal(0, 0.01, points.shape)
+    table["f3"] = np.hypot(table["x"], table["y"])
     for model in ("lasso", "blend"):
-        run = cdms.train(table, model=model, features=names, split={"inner_folds": 2})
+        run = cdms.train(table, model=model, features=["f0", "f1", "f2"], split={"inner_folds": 2})
         assert run.predictor.targets == ("x", "y", "z")
         assert run.metrics["rmse_mm"]["held_out"][0] < 0.5
-    radial = cdms.train(table, model="ols", features=["f0", "across"], target="radius")
-    np.testing.assert_allclose(radial.predict(table)["radius_pred"], table["across"], atol=1e-8)
+    radial = cdms.train(table, model="ols", features=["f0", "f3"], target="radius")
+    np.testing.assert_allclose(radial.predict(table)["radius_pred"], table["f3"], atol=1e-8)
 
 
 @pytest.mark.parametrize(
