@@ -127,7 +127,7 @@ def hydra_session() -> Iterator[list[str]]:
     first, *others = program.folders
     values = defaults_of(program.command) | program.start
     choices: dict[str, str | None] = dict.fromkeys(program.groups)
-    if isinstance(values.get("model"), dict) and "model" in program.start:  # any job's other choice replaces it whole
+    if isinstance(program.start.get("model"), dict):  # any job's other choice replaces it whole
         ConfigStore.instance().store(_STORED, values["model"], group="model")
         choices["model"] = _STORED
         values["model"] = {}

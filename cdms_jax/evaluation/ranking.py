@@ -1,7 +1,7 @@
 """Runs side by side, ranked by one kind of error."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,7 +18,6 @@ SCORES = {
     "validation": "the error on random validation events, which rewards memorising the training positions",
     "held_out": "the error at held-out positions",
 }
-_UNPLACED = "The runs' errors leave out different numbers of events that they could not place, which flatters some."
 
 
 class Summary(NamedTuple):
@@ -71,18 +70,7 @@ def rank(runs: Mapping[str, Summary], by: str, baseline: str | None = None) -> R
     if any(np.isnan(reported_rmse(run.metrics, by)) for run in runs.values()):
         notes.append(f"Some runs have no {by.replace('_', '-')} error, so all are ranked on validation.")
         by = "validation"
-    if len({tuple(sorted(run.provenance["inputs_sha256"].values())) for run in runs.values()}) > 1:
-        notes.append("The runs were trained on different inputs, and differ by those too.")
-    if len({run.metrics.get("events_not_placed", 0) for run in runs.values()}) > 1:
-        most = max(runs, key=lambda name: runs[name].metrics.get("events_not_placed", 0))
-        notes.append(f"{_UNPLACED} {most} has the most: {runs[most].metrics['events_not_placed']:,}.")
-    if 0 < len(simulated := [name for name, run in runs.items() if run.metrics["simulated"]]) < len(runs):
-        notes.append(f"These runs are of simulated data: {listed(simulated, len(simulated))}.")
-    if len(runs) > 1 and any(leaves_each_out(run.metrics) for run in runs.values()):
-        notes.append(
-            "With split=leave_one_out every position has a say in the ranking, "
-            "so the best run's held-out error is optimistic too."
-        )
+    notes += _caveats(runs)
     names = sorted(runs, key=lambda name: reported_rmse(runs[name].metrics, by))
     baseline = names[0] if baseline is None else baseline
     require_choice(baseline, "baseline", names)
@@ -94,6 +82,27 @@ def score_of(metrics: dict[str, Any], by: str) -> float:
     """The RMSE that a sweeper minimises. Without inner folds it is that of the validation events."""
     score = reported_rmse(metrics, by)
     return reported_rmse(metrics, "validation") if np.isnan(score) else score
+
+
+def _caveats(runs: Mapping[str, Summary]) -> Iterator[str]:
+    """What makes the runs' errors less comparable than they look."""
+    if len({tuple(sorted(run.provenance["inputs_sha256"].values())) for run in runs.values()}) > 1:
+        yield "The runs were trained on different inputs, and differ by those too."
+    not_placed = {name: run.metrics.get("events_not_placed", 0) for name, run in runs.items()}
+    if len(set(not_placed.values())) > 1:
+        most = max(not_placed, key=lambda name: not_placed[name])
+        yield (
+            "The runs' errors leave out different numbers of events that they could not place, which flatters some. "
+            f"{most} has the most: {not_placed[most]:,}."
+        )
+    simulated = [name for name, run in runs.items() if run.metrics["simulated"]]
+    if 0 < len(simulated) < len(runs):
+        yield f"These runs are of simulated data: {listed(simulated, len(simulated))}."
+    if len(runs) > 1 and any(leaves_each_out(run.metrics) for run in runs.values()):
+        yield (
+            "With split=leave_one_out every position has a say in the ranking, "
+            "so the best run's held-out error is optimistic too."
+        )
 
 
 def _require_readable(name: str, run: Summary) -> None:

@@ -21,11 +21,11 @@ def suspects(
     """
     if measured.amplitudes is None:  # the one-template fit alone takes each trace's own sign
         return []
-    of_extremes = np.nan_to_num(np.sign(measured.height[is_physics])) * expected
-    of_fits = np.nan_to_num(np.sign(measured.amplitudes[is_physics, :, 0]))
     strong = ~has(measured.faults[is_physics], SILENT | Fault.FAINT | Fault.WEAK)
     if strong.all():
         return []
+    of_extremes = np.nan_to_num(np.sign(measured.height[is_physics])) * expected
+    of_fits = np.nan_to_num(np.sign(measured.amplitudes[is_physics, :, 0]))
     by_the_strong = strong.any(axis=0) & ~(strong & (of_extremes > 0)).any(axis=0)
     by_fits = _are_against(np.where(strong, of_extremes, of_fits), _SIGMAS)
     by_either = by_fits | _are_against(of_extremes, np.where(by_the_strong, 0, _SIGMAS))
