@@ -114,9 +114,9 @@ def test_a_run_is_a_pure_function_under_jit_vmap_and_grad(table, model):
     np.testing.assert_allclose(np.hstack([estimate.position, estimate.spread]), expected, atol=0.01)
     with jax.enable_x64(True):
         position = jax.jit(lambda one: run.function(one).position[0])
-        step = 1e-10 * np.random.default_rng(0).normal(size=x.shape[1])
+        step = 1e-8 * np.random.default_rng(0).normal(size=x.shape[1])  # far above the float32 rounding in a blend
         change = (position(x[0] + step) - position(x[0] - step)) / 2
-        assert float(jax.grad(position)(x[0]) @ step) == pytest.approx(float(change), rel=1e-2)
+        assert float(jax.grad(position)(x[0]) @ step) == pytest.approx(float(change), rel=1e-3)
 
 
 def test_the_efficiency_follows_a_noisier_day(face_run):
