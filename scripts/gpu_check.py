@@ -121,7 +121,9 @@ def _resident_calls(traces, table):
     resident = runtime.to_devices_split((traces[np.arange(size) % len(traces)], np.zeros(size, bool)))
 
     def calls():
-        return jax.block_until_ready([batch.on_device(*resident, filters, windows) for _ in range(_RESIDENT_CALLS)])
+        return jax.block_until_ready(
+            [batch.on_device(*resident, filters, windows, size) for _ in range(_RESIDENT_CALLS)]
+        )
 
     return calls, _RESIDENT_CALLS * size
 

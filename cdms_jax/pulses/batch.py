@@ -45,7 +45,7 @@ def measure(
         raw, undelayed = runtime.padded((_for_device(some, windows), fixed[events]), size)
         on_one_cpu = runtime.on_cpu() and jax.local_device_count() == 1
         sent, undelayed = (Uncopied.of(raw), undelayed) if on_one_cpu else runtime.to_devices_split((raw, undelayed))
-        result = on_device(sent, undelayed, filters, windows)
+        result = on_device(sent, undelayed, filters, windows, len(some) if on_one_cpu else size)
         return runtime.take(jax.device_get(result), slice(len(some)))
 
     size = runtime.piece_size(len(traces), events_per_call(*traces.shape[1:]))
@@ -53,15 +53,15 @@ def measure(
     return pieces[0] if len(pieces) == 1 else runtime.concatenated(pieces)
 
 
-def on_device(raw: Any, at_trigger: Any, filters: Filters | None, windows: Windows) -> Measurement:
-    """One call's worth of events. The results stay on the device."""
+def on_device(raw: Any, at_trigger: Any, filters: Filters | None, windows: Windows, real: int) -> Measurement:
+    """One call's worth of events, of which the first `real` are no padding. The results stay on the device."""
     with _BUILDING:
         time = timing_kernel(windows)
         fit = fitting_kernel(windows)
-    timing = time(None, raw)
+    timing = time((np.int32(real), None), raw)
     if filters is None:
         return Measurement(*timing)
-    fitted = fit(filters, (raw, timing, at_trigger))
+    fitted = fit((np.int32(real), filters), (raw, timing, at_trigger))
     return fitted._replace(peak=timing.peak, times=timing.times, height=timing.height)
 
 
@@ -87,22 +87,33 @@ def _batches(size: int, fewest: int) -> runtime.Batches:
 
 
 def _over_events(function: Kernel, *, has_fft: bool = False) -> Kernel:
-    """Compile `function(shared, event)` for a batch of events."""
+    """Compile `function(shared, event)` for a batch. It takes the number of real events beside what they share."""
 
-    def mapped(shared: Any, events: Any) -> Any:
+    def mapped(real_and_shared: tuple[jax.Array, Any], events: Any) -> Any:
+        real, shared = real_and_shared
         together = jax.vmap(functools.partial(function, shared))
-        if not runtime.on_cpu():
-            return together(events)
-        size = count_events(events) // _CHUNKS_A_CALL
-
-        # This is lax.map over chunks, but with their rows gathered: XLA does not vectorise a loop that also slices.
-        def next_chunk(rows: jax.Array, _: None) -> tuple[jax.Array, Any]:
-            return rows + size, together(gather_events(events, rows))
-
-        _, results = jax.lax.scan(next_chunk, jnp.arange(size), length=_CHUNKS_A_CALL)
-        return jax.tree.map(lambda leaf: leaf.reshape(_CHUNKS_A_CALL * size, *leaf.shape[2:]), results)
+        return _chunk_by_chunk(together, events, real) if runtime.on_cpu() else together(events)
 
     return runtime.compile_sharded(mapped, one_core=True, has_fft=has_fft)
+
+
+def _chunk_by_chunk(together: Callable[[Any], Any], events: Any, real: jax.Array) -> Any:
+    """As `lax.map` over chunks, but it stops after the real events, so a short batch costs little."""
+    size = count_events(events) // _CHUNKS_A_CALL
+    # The rows are gathered, as XLA does not vectorise a loop that also slices.
+    measure_rows = jax.jit(lambda events, rows: together(gather_events(events, rows)), inline=True)
+    first_rows = jnp.arange(size)
+
+    def next_chunk(chunk: jax.Array, carry: tuple[jax.Array, Any]) -> tuple[jax.Array, Any]:
+        rows, results = carry
+        store = functools.partial(jax.lax.dynamic_update_index_in_dim, index=chunk, axis=0)
+        return rows + size, jax.tree.map(store, results, measure_rows(events, rows))
+
+    shapes = measure_rows.eval_shape(events, first_rows)
+    blank = jax.tree.map(lambda leaf: jnp.zeros((_CHUNKS_A_CALL, *leaf.shape), leaf.dtype), shapes)
+    chunks = jnp.minimum(-(-real // size), _CHUNKS_A_CALL)
+    _, results = jax.lax.fori_loop(0, chunks, next_chunk, (first_rows, blank))
+    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), results)
 
 
 def _for_device(traces: np.ndarray, windows: Windows) -> np.ndarray:

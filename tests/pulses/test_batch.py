@@ -96,7 +96,10 @@ def test_just_the_kernel_with_an_fft_goes_without_eigens_threads(traces, table, 
     """With them an FFT on every core can deadlock, and without them small products are slow."""
     jit, seen = jax.jit, set()
 
-    def recording(function, compiler_options):
+    def recording(function, compiler_options=None, **options):
+        if compiler_options is None:  # a part of a kernel
+            return jit(function, **options)
+
         def kernel(*arguments):
             has_fft = "stablehlo.fft" in jit(function).lower(*arguments).as_text()
             seen.add((has_fft, compiler_options.get("xla_cpu_multi_thread_eigen", True)))
@@ -106,6 +109,6 @@ def test_just_the_kernel_with_an_fft_goes_without_eigens_threads(traces, table, 
 
     filters = cdms.calibration_of(table).filters(tuple("ABCDF"), WINDOWS)
     monkeypatch.setattr(jax, "jit", recording)
-    timing = batch.timing_kernel.__wrapped__(WINDOWS)(None, traces[:32])
-    batch.fitting_kernel.__wrapped__(WINDOWS)(filters, (traces[:32], timing, np.zeros(32, bool)))
+    timing = batch.timing_kernel.__wrapped__(WINDOWS)((32, None), traces[:32])
+    batch.fitting_kernel.__wrapped__(WINDOWS)((32, filters), (traces[:32], timing, np.zeros(32, bool)))
     assert seen == {(False, True), (True, False)}
