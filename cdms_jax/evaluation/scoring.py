@@ -1,6 +1,7 @@
 """Many fits applied to their own events, in tiles of one size, so that one program and few calls serve them all."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ from cdms_jax.models.applying import compiled, each_seed, pooled
 from cdms_jax.models.base import Estimate, Model, Params
 
 _FEWEST_PLACED = 0.9
+_FEWEST_FITS = 16
+_MOST_PADDED_BYTES = 2**25
 _TILE_EVENTS = 256
 _TILES_ON_A_CORE = 16
 _MOST_TILES = 256
@@ -52,7 +55,7 @@ class Scorer:
 
     def __init__(self, model: Model, params: Params, x: np.ndarray, y: np.ndarray) -> None:
         self._model = model.for_prediction()
-        self._params = runtime.to_device(params)
+        self._params = runtime.to_device(_in_a_few_sizes(params) if model.is_traceable else params)
         self._table = runtime.to_device((x, y))
 
     def on(self, x: np.ndarray, y: np.ndarray) -> Scorer:
@@ -66,7 +69,7 @@ class Scorer:
         table = (*self._table, runtime.to_device(validation))
         real = events >= 0
         rows = np.where(real, events, events[:, :1])
-        take_rows = _take_on_host if runtime.on_cpu() else rows_kernel()
+        take_rows = runtime.row_taker()
         score = score_kernel(self._model)
 
         def run(tiles: np.ndarray) -> Score:
@@ -92,6 +95,15 @@ def require_placed(placed: Bool[np.ndarray, " event"]) -> None:
     )
 
 
+def _in_a_few_sizes(params: Params) -> Params:
+    """Small fits are padded, so that the model's program is not compiled again for another number of folds."""
+    leaves = jax.tree.leaves(params)
+    count = len(leaves[0]) if leaves else 1
+    size = next(size for size in (_FEWEST_FITS * 4**power for power in itertools.count()) if size >= count)
+    is_small = sum(leaf.nbytes for leaf in leaves) * size <= _MOST_PADDED_BYTES * count
+    return runtime.padded(params, size) if is_small else params
+
+
 def _in_tiles(events: np.ndarray) -> Int[np.ndarray, "tile slot"]:
     """Padded with −1."""
     return np.pad(events.astype(np.int32), (0, -len(events) % _TILE_EVENTS), constant_values=-1).reshape(
@@ -102,17 +114,6 @@ def _in_tiles(events: np.ndarray) -> Int[np.ndarray, "tile slot"]:
 def _joined(tiles: Score, events: int) -> Score:
     estimate, by_event = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:events], tiles[:2])
     return Score(estimate, by_event, tiles.by_seed.sum(axis=0))
-
-
-@functools.cache
-def rows_kernel() -> Callable[[Any, Any], Any]:
-    """A small program of its own, so that the model's is not compiled again for every length of table."""
-    return runtime.compile_sharded(runtime.take)
-
-
-def _take_on_host(table: Any, rows: np.ndarray) -> Any:
-    """A CPU's arrays lie in the host's memory, where NumPy needs no program compiled."""
-    return runtime.take(jax.device_get(table), rows)
 
 
 @functools.cache

@@ -11,6 +11,7 @@ from cdms_jax.runtime.batches import (
     padded,
     padded_size,
     piece_size,
+    row_taker,
     take,
 )
 from cdms_jax.runtime.devices import (
@@ -49,6 +50,7 @@ __all__ = [
     "padded",
     "padded_size",
     "piece_size",
+    "row_taker",
     "solve_positive",
     "take",
     "to_device",

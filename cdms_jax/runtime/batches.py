@@ -1,5 +1,6 @@
 """Cutting work into calls, and laying the calls over cores."""
 
+import functools
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -10,7 +11,7 @@ import jax
 import numpy as np
 
 from cdms_jax.errors import require
-from cdms_jax.runtime.devices import describe_devices, in_float64, on_cpu, to_device
+from cdms_jax.runtime.devices import compile_sharded, describe_devices, in_float64, on_cpu, to_device
 from cdms_jax.threads import cores
 
 _SIZE_STEP = 8
@@ -135,6 +136,19 @@ def over_rows[T](kernel: Callable[[Any, Any], T], shared: Any, rows: np.ndarray)
     size = padded_size(len(rows), batch_size(_BYTES_A_ROW, cpu=_ROWS_ON_A_CORE, most=_MOST_ROWS))
     resident = to_device(shared)
     return over_groups(lambda some: in_float64(kernel, resident, rows[some]), len(rows), size)
+
+
+def row_taker() -> Callable[[Any, np.ndarray], Any]:
+    """`take` for arrays on the device, apart from the kernel that gets the rows, which then serves every length.
+
+    A CPU's arrays lie in the host's memory, where NumPy needs no program compiled.
+    """
+    return (lambda tree, rows: take(jax.device_get(tree), rows)) if on_cpu() else _taking_kernel()
+
+
+@functools.cache
+def _taking_kernel() -> Callable[[Any, Any], Any]:
+    return compile_sharded(take)
 
 
 def padded[T](tree: T, size: int) -> T:

@@ -91,19 +91,20 @@ class Linear(Affine):
 
 def compile_for_splits[T](solve: Callable[[Any, Moments], T]) -> Callable[[Any, Any], T]:
     """The kernel that `over_splits` calls."""
-
-    def some_splits(resident: tuple[Any, Moments], splits: Array) -> T:
-        shared, moments = resident
-        return jax.vmap(solve, in_axes=(None, 0))(shared, runtime.take(moments, splits))
-
-    return runtime.compile_sharded(some_splits)
+    return runtime.compile_sharded(jax.vmap(solve, in_axes=(None, 0)))
 
 
 def over_splits[T](kernel: Callable[[Any, Any], T], shared: Any, moments: Moments) -> T:
-    resident = runtime.to_device((shared, moments))
+    shared, moments = runtime.to_device((shared, moments))
+    take_rows = runtime.row_taker()
+
+    def run(splits: np.ndarray) -> T:
+        with jax.enable_x64(True):
+            return runtime.in_float64(kernel, shared, take_rows(moments, splits))
+
     count = len(moments.count)
     size = runtime.batch_size(16 * moments.gram.nbytes // count, cpu=_SPLITS_ON_A_CORE, most=count)
-    return runtime.over_groups(lambda splits: runtime.in_float64(kernel, resident, splits), count, size)
+    return runtime.over_groups(run, count, size)
 
 
 def linear_params(moments: Moments, weights: Float[np.ndarray, "split feature target"]) -> Params:
