@@ -52,7 +52,7 @@ class ClockLog:
         ordered = [run for run in runs if run.by]
         slips = [tuple(_slips(table, clocks, run, shifts[run.rows])) for run in ordered]
         shown = sorted(range(len(ordered)), key=lambda place: (not slips[place], -len(ordered[place].rows)))
-        samples = (_sample(alignment, ordered[place]) for place in sorted(shown[:_MOST_RUNS]))
+        samples = _samples(alignment, [ordered[place] for place in sorted(shown[:_MOST_RUNS])])
         return cls(
             reference=clocks.reference,
             others=tuple(channel for channel in clocks.channels if channel != clocks.reference),
@@ -107,23 +107,31 @@ def _slips(table: pd.DataFrame, clocks: Clocks, run: Ordered, shifts: np.ndarray
         yield Slip(name, str(run.by), at, clocks.channels[channel], delay_us, place + 1, len(jumps) - place)
 
 
-def _sample(alignment: Alignment, run: Ordered) -> RunSample:
+def _samples(alignment: Alignment, runs: list[Ordered]) -> Iterator[RunSample]:
+    if not runs:
+        return
     clocks = alignment.clocks
-    rows = run.rows[:: 1 + len(run.rows) // _MOST_EVENTS]
-    some = alignment.source.iloc[rows]
+    chosen = [run.rows[:: 1 + len(run.rows) // _MOST_EVENTS] for run in runs]
+    rows = np.concatenate(chosen)
+    some = alignment.source.iloc[rows]  # all at once, as pandas takes longer over the columns than over the rows
     starts = clocks.starts_in(some)
-    events = starts.measured()[1]
-    before = (starts.start + clocks.shifts_in(some) / US)[events]
-    after = (starts.start - alignment.shifts[rows] / US)[events]
+    before = starts.start + clocks.shifts_in(some) / US
+    after = starts.start - alignment.shifts[rows] / US
     reference = clocks.channels.index(clocks.reference)
-    relative = (np.delete(part - part[:, [reference]], reference, axis=1) for part in (before, after))
-    return RunSample(name_of(alignment.source, run.rows), *(np.nan_to_num(part).round(1).tolist() for part in relative))
+    relative = [np.delete(part - part[:, [reference]], reference, axis=1) for part in (before, after)]
+    places = np.split(np.arange(len(rows)), np.cumsum([len(own) for own in chosen])[:-1])
+    for run, own in zip(runs, places, strict=True):
+        events = own[starts.take(own).measured()[1]]
+        rounded = (np.nan_to_num(part[events]).round(1).tolist() for part in relative)
+        yield RunSample(name_of(alignment.source, run.rows), *rounded)
 
 
 def name_of(table: pd.DataFrame, rows: np.ndarray) -> str:
     """For a run with these rows: the source's position, or else the series or file."""
-    points = table[table.columns.intersection(TARGETS)].iloc[rows[:: 1 + len(rows) // _MOST_EVENTS]].dropna()
-    if points.size and (points.std(ddof=0) < 1).all():
-        return ", ".join(f"{value:g}" for value in points.mean().round(3) + 0.0) + " mm"
+    some = rows[:: 1 + len(rows) // _MOST_EVENTS]
+    points = np.array([table[name].to_numpy(float)[some] for name in table.columns if name in TARGETS], ndmin=2).T
+    points = points[~np.isnan(points).any(axis=1)]
+    if points.size and (points.std(axis=0) < 1).all():
+        return ", ".join(f"{value:g}" for value in points.mean(axis=0).round(3) + 0.0) + " mm"
     names = (str(table[name].iloc[rows[0]]) for name in ("series", "file") if name in table)
     return next(names, f"from row {rows.min()}")
