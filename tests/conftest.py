@@ -6,6 +6,8 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
 
 import cdms_jax as cdms
 from cdms_jax.cli.main import main
@@ -18,6 +20,8 @@ _QUICK_COMPILING = (
     " --xla_cpu_parallel_codegen_split_count=1 --xla_backend_extra_options="
     "xla_cpu_disable_tiled_emitter,xla_cpu_disable_loop_unrolling,xla_cpu_disable_slp_vectorizer"
 )
+_DRAWN = set()
+_print_png = FigureCanvasAgg.print_png
 
 
 def pytest_configure(config):
@@ -47,10 +51,21 @@ def _isolated(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _empty_pdfs(request, monkeypatch):
-    """Every figure is drawn for its page. Only a test marked `pdfs` draws it again, for the PDF."""
+def _few_drawings(request, monkeypatch):
+    """Every figure is built. Only a test marked `pdfs` also draws them all, for the page and as PDFs."""
     if not request.node.get_closest_marker("pdfs"):
-        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+        monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)
+        monkeypatch.setattr(FigureCanvasAgg, "print_png", _draw_unless_one_like_it_was)
+
+
+def _draw_unless_one_like_it_was(canvas, file):
+    kind = tuple(
+        (axis.get_title(), axis.get_xlabel(), axis.get_ylabel(), axis.get_xscale(), axis.get_yscale())
+        for axis in canvas.figure.axes
+    )
+    if kind not in _DRAWN:
+        _print_png(canvas, file)
+        _DRAWN.add(kind)
 
 
 @pytest.fixture(scope="session")
