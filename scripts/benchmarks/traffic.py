@@ -61,6 +61,7 @@ def accelerator_path():
     with (
         mock.patch.dict(os.environ, {runtime.ACCELERATOR_PATH: "1"}),
         mock.patch.object(runtime, "compile_sharded", counted_kernel),
+        mock.patch.object(runtime.batches, "compile_sharded", counted_kernel),  # for the kernel that takes rows
         mock.patch.object(jax, "device_put", counted_put),
     ):
         forget_kernels()
