@@ -73,8 +73,7 @@ class Scorer:
         score = score_kernel(self._model)
 
         def run(tiles: np.ndarray) -> Score:
-            with jax.enable_x64(True):
-                filled = _Tile(fits[tiles], real[tiles], *take_rows(table, rows[tiles]))
+            filled = _Tile(fits[tiles], real[tiles], *take_rows(table, rows[tiles]))
             return runtime.in_float64(score, self._params, filled)
 
         most = runtime.batch_size(_BYTES_AN_EVENT * _TILE_EVENTS, cpu=_TILES_ON_A_CORE, most=_MOST_TILES)

@@ -45,7 +45,7 @@ def measure(
         raw, undelayed = runtime.padded((_for_device(some, windows), fixed[events]), size)
         on_one_cpu = runtime.on_cpu() and jax.local_device_count() == 1
         sent, undelayed = (Uncopied.of(raw), undelayed) if on_one_cpu else runtime.to_devices_split((raw, undelayed))
-        result = on_device(sent, undelayed, filters, windows, len(some) if on_one_cpu else size)
+        result = on_device(sent, undelayed, filters, windows, len(some))
         return runtime.take(jax.device_get(result), slice(len(some)))
 
     size = runtime.piece_size(len(traces), events_per_call(*traces.shape[1:]))
@@ -111,7 +111,7 @@ def _chunk_by_chunk(together: Callable[[Any], Any], events: Any, real: jax.Array
 
     shapes = measure_rows.eval_shape(events, first_rows)
     blank = jax.tree.map(lambda leaf: jnp.zeros((_CHUNKS_A_CALL, *leaf.shape), leaf.dtype), shapes)
-    chunks = jnp.minimum(-(-real // size), _CHUNKS_A_CALL)
+    chunks = jnp.minimum(-(-real // size), _CHUNKS_A_CALL)  # `real` counts the events of all devices
     _, results = jax.lax.fori_loop(0, chunks, next_chunk, (first_rows, blank))
     return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), results)
 

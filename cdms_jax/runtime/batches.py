@@ -143,7 +143,15 @@ def row_taker() -> Callable[[Any, np.ndarray], Any]:
 
     A CPU's arrays lie in the host's memory, where NumPy needs no program compiled.
     """
-    return (lambda tree, rows: take(jax.device_get(tree), rows)) if on_cpu() else _taking_kernel()
+    if on_cpu():
+        return lambda tree, rows: take(jax.device_get(tree), rows)
+    kernel = _taking_kernel()
+
+    def take_in_their_precision(tree: Any, rows: np.ndarray) -> Any:
+        with jax.enable_x64(True):
+            return kernel(tree, rows)
+
+    return take_in_their_precision
 
 
 @functools.cache

@@ -99,8 +99,7 @@ def over_splits[T](kernel: Callable[[Any, Any], T], shared: Any, moments: Moment
     take_rows = runtime.row_taker()
 
     def run(splits: np.ndarray) -> T:
-        with jax.enable_x64(True):
-            return runtime.in_float64(kernel, shared, take_rows(moments, splits))
+        return runtime.in_float64(kernel, shared, take_rows(moments, splits))
 
     count = len(moments.count)
     size = runtime.batch_size(16 * moments.gram.nbytes // count, cpu=_SPLITS_ON_A_CORE, most=count)
