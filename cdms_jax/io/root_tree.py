@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,9 +38,8 @@ class Tree:
         self.entries: int = source.num_entries
         self.leaves: dict[str, Leaf] = {}
         for branch in _branches(source):
-            with suppress(Exception):  # a C++ class that uproot cannot take apart holds nothing of ours
-                for leaf in _leaves(branch, (), (), branch.array(entry_stop=0).type.content):
-                    self.leaves.setdefault(_name(leaf, self.leaves), leaf)
+            for leaf in _leaves_of(branch):
+                self.leaves.setdefault(_name(leaf, self.leaves), leaf)
 
     def spans(self, names: Iterable[str], wanted: int) -> Iterator[tuple[int, int]]:
         """Ranges of about `wanted` entries. What is stored together is unpacked whole, so it is not read twice."""
@@ -59,6 +58,8 @@ class Tree:
 def open_root_file(path: Path) -> Iterator[Any]:
     # An open file keeps uproot from taking the path for a URL or for 'file:object'.
     with path.open("rb") as stream, uproot.open(stream, array_cache=None) as file:
+        size = path.stat().st_size
+        require(size >= file.file.fEND, f"is truncated: it has {size:,} of its {file.file.fEND:,} bytes.")
         yield file
 
 
@@ -83,6 +84,15 @@ def _branches(source: Any) -> list[Any]:
     if isinstance(source, uproot.TTree):
         return [branch for branch in source.values(recursive=True) if not branch.branches]
     return source.values(recursive=False)
+
+
+def _leaves_of(branch: Any) -> list[Leaf]:
+    try:
+        return list(_leaves(branch, (), (), branch.array(entry_stop=0).type.content))
+    except Exception:  # a C++ class that uproot cannot take apart holds nothing of ours
+        if isinstance(branch, uproot.TBranch) and branch.num_baskets:
+            branch.basket(0)  # raises if the cause is damage instead
+        return []
 
 
 def _leaves(branch: Any, fields: tuple[str, ...], sizes: tuple[int | None, ...], kind: Any) -> Iterator[Leaf]:

@@ -16,11 +16,12 @@ from cdms_jax.extraction.source import ExtractSettings, Input
 from cdms_jax.io.journal import Journal, Notebook, journal_for
 from cdms_jax.io.labels import Labels, LabelsInput
 from cdms_jax.io.paths import PathLike, as_path, as_paths
+from cdms_jax.io.tables.read import TableSettings, read_chunks
 from cdms_jax.io.tables.write import check_table_output
 from cdms_jax.pulses.calibration import Calibration
 from cdms_jax.settings import build, plain, preset
 from cdms_jax.table.files import record_of_file, write_table
-from cdms_jax.table.record import Record
+from cdms_jax.table.record import MIXED, Record
 
 TraceInput = Any  # an array (events, channels, samples), a path, or several paths
 type Earlier = pd.DataFrame | PathLike  # a table, a table's file, or a run folder
@@ -83,17 +84,28 @@ def calibration_of(earlier: Earlier) -> Calibration:
 
 
 def record_with_calibration(earlier: Earlier) -> Record:
-    if isinstance(earlier, pd.DataFrame):
-        record = Record.of(earlier)
-    elif (path := as_path(earlier)).is_dir():
-        from cdms_jax.inference.checkpoint import read_record
-
-        record = read_record(path)
-    else:
-        record = record_of_file(path)
+    record = _record_of(earlier)
     name = "The table" if isinstance(earlier, pd.DataFrame) else f"{earlier}:"
+    require(record.templates != MIXED, f"{name} joins rows of different calibrations. Use one of its parts.")
+    require(
+        not record.lost_calibration,
+        f"{name} has lost the templates that its rows were measured with. Use the file as `cdms extract` wrote it; "
+        "a CSV needs its own .cdms.json file beside it.",
+    )
     require(record.calibration, f"{name} holds no calibration. Use a table that `cdms extract` made with amplitudes.")
     return record
+
+
+def _record_of(earlier: Earlier) -> Record:
+    if isinstance(earlier, pd.DataFrame):
+        return Record.of(earlier)
+    path = as_path(earlier)
+    if path.is_dir():
+        from cdms_jax.inference.checkpoint import read_record
+
+        return read_record(path)
+    first_rows = next(read_chunks(path, TableSettings()))
+    return record_of_file(path, first_rows)
 
 
 def extract_settings(

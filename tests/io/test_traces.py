@@ -114,6 +114,26 @@ def test_a_truncated_file_gives_its_whole_events_and_says_so(tmp_path, name, cap
     assert f"{name}: is truncated" in caplog.text
 
 
+def test_a_file_cut_in_its_first_event_is_called_truncated(tmp_path):
+    np.save(tmp_path / "a.npy", RAW)
+    os.truncate(tmp_path / "a.npy", 500)
+    with pytest.raises(CdmsError, match=r"a\.npy: is truncated: none of its 10 events"):
+        read(tmp_path / "a.npy")
+
+
+@pytest.mark.parametrize(("harm", "message"), [("cut", "is truncated"), ("zeroed", "cannot be read")])
+def test_a_harmed_root_file_loses_no_channel_unnoticed(tmp_path, harm, message):
+    path = tmp_path / "a.root"
+    with uproot.recreate(path) as file:
+        file.mktree("t", dict(zip("AB", RAW.transpose(1, 0, 2), strict=False)))
+    with uproot.open(path) as file:
+        inside = int(file["t"]["B"].member("fBasketSeek")[0]) + 200
+    whole = path.read_bytes()
+    path.write_bytes(whole[:inside] if harm == "cut" else whole[:inside] + bytes(64) + whole[inside + 64 :])
+    with pytest.raises(CdmsError, match=rf"a\.root: {message}"):
+        read(path)
+
+
 def test_pytesdaq_agrees_with_pytesio(tmp_path):
     import pytesio
 

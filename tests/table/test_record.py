@@ -60,6 +60,19 @@ def test_templates_survive_a_merge_and_their_loss_is_refused(unusual, tmp_path):
         cdms.train(lost, **settings).predict(raw)
 
 
+@pytest.mark.parametrize("beside", ["another table's record", "nothing"])
+def test_a_csv_is_no_calibration_without_its_own_record(unusual, table, tmp_path, beside):
+    raw, other, _ = unusual
+    cdms.write_table(table, tmp_path / "a.csv")
+    assert cdms.calibration_of(tmp_path / "a.csv").channels == tuple("ABCDF")
+    other.to_csv(tmp_path / "a.csv", index=False)
+    if beside == "nothing":
+        (tmp_path / "a.csv.cdms.json").unlink()
+    record._parts.clear()
+    with pytest.raises(CdmsError, match=r"a\.csv: has lost the templates .* \.cdms\.json"):
+        cdms.extract(raw[:2], calibration=tmp_path / "a.csv")
+
+
 def test_tables_with_different_filters_are_not_joined(unusual, table, ridge_run):
     joined = pd.concat([table, unusual[1].merge(unusual[2])])
     for use in (cdms.train, cdms.select, cdms.load(ridge_run).predict):

@@ -48,6 +48,7 @@ def open_npy(path: Path, settings: ReadSettings) -> Iterator[Traces]:
         declared = math.prod(header.shape[:1])
         whole = min(declared, (path.stat().st_size - file.tell()) // max(header.event_bytes, 1))
         require(whole == declared or not header.fortran_order, "is truncated, and in Fortran order: no event is whole.")
+        require(whole or not declared, f"is truncated: none of its {declared} events is whole.")
         array = Stored(file.fileno(), file.tell(), (whole, *header.shape[1:]), header.dtype, header.fortran_order)
         traces = from_array("NumPy", array, {}, {})
         if whole < declared:
