@@ -7,7 +7,7 @@ import cdms_jax
 
 PACKAGE = Path(cdms_jax.__file__).parent
 # A layer imports only from those before it.
-LAYERS = ["version", "errors", "settings", "progress", "threads", "detector", "features", "flags"]
+LAYERS = ["version", "errors", "settings", "progress", "recording", "threads", "detector", "features", "flags"]
 LAYERS += ["io", "runtime", "pulses", "table", "extraction"]
 LAYERS += ["simulation", "selection", "models", "evaluation", "inference", "report", "paper"]
 LAYERS += ["workflows", "cli", "__init__", "__main__"]

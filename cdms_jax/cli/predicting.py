@@ -38,7 +38,7 @@ def physics(arguments: Namespace) -> None:
     run, settings, reading = _run_and_settings(arguments)
     radius = FIDUCIAL_MM if arguments.radius is None else arguments.radius
     with blame(trained):
-        analysis = Analysis.of(run.predictor, run.trials, radius, listed(inputs, 3))
+        analysis = Analysis.of(run.predictor, run.trials, run.plane, radius, listed(inputs, 3))
     with output_folder(arguments, "physics", MARKER) as folder:
         physics_to_folder(
             analysis, inputs, folder, settings, reading, suffix=arguments.format, overwrite=arguments.overwrite
@@ -46,7 +46,7 @@ def physics(arguments: Namespace) -> None:
     console.say_device()
     print(_SIMULATED * run.metrics["simulated"] + summary(analysis.census))
     shares = analysis.shares
-    print(shares if isinstance(shares, str) else statement(shares.iloc[-1], radius, run.predictor.targets))
+    print(shares if isinstance(shares, str) else statement(shares.iloc[-1], radius, run.plane))
     print(f"Wrote {folder}; see {folder / 'report.html'}")
 
 
@@ -58,14 +58,14 @@ def fiducial(arguments: Namespace) -> None:
     radius = arguments.radius
     with blame(trained):
         curve = run.fiducial(radius)
-    page = fiducial_page(curve, radius, run.predictor.targets, simulated=run.metrics["simulated"])
+    page = fiducial_page(curve, radius, run.plane, simulated=run.metrics["simulated"])
     with (
         output_folder(arguments, "fiducial", _CURVE) as folder,
         staged(folder, overwrite=arguments.overwrite, marker=_CURVE) as draft,
     ):
         write_table(curve, draft / _CURVE)
         page.write(draft / "report.html")
-    print(_SIMULATED * run.metrics["simulated"] + statement(at_the_cut(curve, radius), radius, run.predictor.targets))
+    print(_SIMULATED * run.metrics["simulated"] + statement(at_the_cut(curve, radius), radius, run.plane))
     print(f"Wrote {folder}; see {folder / 'report.html'}")
 
 

@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from cdms_jax.detector import RADIUS_MM
 from cdms_jax.errors import listed, require
 from cdms_jax.evaluation.trials import Trials
 
@@ -35,6 +34,8 @@ class Plane(NamedTuple):
 
     columns: list[int]
     across_mm: float
+    crystal_mm: float  # its radius
+    is_line: bool  # whether the model gives only one of x and y
 
     def radius(self, position: Float[np.ndarray, "event target"]) -> Float[np.ndarray, " event"]:
         return np.hypot(np.linalg.norm(position[:, self.columns], axis=1), self.across_mm)
@@ -59,43 +60,42 @@ class _Rings(NamedTuple):
 _ERRORS = np.arange(-_LARGEST_ERROR_MM, _LARGEST_ERROR_MM + _STEP_MM / 2, _STEP_MM)
 
 
-def plane_of(targets: tuple[str, ...], trials: Trials) -> Plane:
+def plane_of(targets: tuple[str, ...], trials: Trials, crystal_mm: float) -> Plane:
     columns = [index for index, name in enumerate(targets) if name != "z"]
     require(
         columns and np.isfinite(trials.across_mm),
         f"A fiducial cut needs the radius, and this model gives only {listed(targets)} of a scan that moved in other "
         "directions too. Train with target=[x,y] or target=radius.",
     )
-    return Plane(columns, float(trials.across_mm))
+    return Plane(columns, float(trials.across_mm), crystal_mm, is_line=len(set(targets) & {"x", "y"}) == 1)
 
 
 def fiducial_curve(trials: Trials, plane: Plane, radius_mm: float) -> pd.DataFrame:
     """Against the cut, at the scan's energy: the shares of events truly inside `radius_mm` and outside that pass."""
-    require_radius(radius_mm)
-    cuts = np.unique(np.append(radius_mm + np.arange(-10, 10.1, _STEP_MM), radius_mm).clip(0))
     _require_coverage(trials, plane, radius_mm)
-    return pd.DataFrame({"cut_mm": cuts, **_shares(_rings(trials, plane, 0), radius_mm, cuts)})
+    cuts = np.unique(np.append(radius_mm + np.arange(-10, 10.1, _STEP_MM), radius_mm).clip(0))
+    return pd.DataFrame({"cut_mm": cuts, **_shares(_rings(trials, plane, 0), plane, radius_mm, cuts)})
 
 
 def against_energy(trials: Trials, plane: Plane, radius_mm: float) -> pd.DataFrame:
     """The same for a cut at `radius_mm`, at each energy that was tried."""
     _require_coverage(trials, plane, radius_mm)
     cut = np.array([radius_mm])
-    levels = [_shares(_rings(trials, plane, level), radius_mm, cut) for level in range(len(trials.energy_kev))]
+    levels = [_shares(_rings(trials, plane, level), plane, radius_mm, cut) for level in range(len(trials.energy_kev))]
     table = pd.concat(map(pd.DataFrame, levels), ignore_index=True)
     table.insert(0, "energy_kev", trials.energy_kev)
     return table.sort_values("energy_kev", ignore_index=True)
 
 
-def require_radius(radius_mm: float) -> None:
+def require_radius(plane: Plane, radius_mm: float) -> None:
     require(
-        isinstance(radius_mm, Real) and 0 < radius_mm < RADIUS_MM,
-        f"The fiducial radius must be a number between 0 and {RADIUS_MM:g} mm, not {radius_mm!r}.",
+        isinstance(radius_mm, Real) and 0 < radius_mm < plane.crystal_mm,
+        f"The fiducial radius must be a number between 0 and {plane.crystal_mm:g} mm, not {radius_mm!r}.",
     )
 
 
 def _require_coverage(trials: Trials, plane: Plane, radius_mm: float) -> None:
-    require_radius(radius_mm)
+    require_radius(plane, radius_mm)
     radii = pd.Series(plane.radius(trials.truth)).groupby(trials.runs).mean().to_numpy()
     near = radii[np.abs(radii - radius_mm) <= _NEAR_THE_CUT_MM]
     require(
@@ -109,9 +109,9 @@ def _require_coverage(trials: Trials, plane: Plane, radius_mm: float) -> None:
 
 def _require_centred(trials: Trials, plane: Plane, radii: Float[np.ndarray, " position"]) -> None:
     require(
-        radii.max() <= RADIUS_MM + _NEAR_THE_CUT_MM,
-        f"The scan reaches a radius of {radii.max():.0f} mm, in a crystal of {RADIUS_MM:g}. A fiducial cut needs "
-        "positions that count from the crystal's axis.",
+        radii.max() <= plane.crystal_mm + _NEAR_THE_CUT_MM,
+        f"The scan reaches a radius of {radii.max():.0f} mm, in a crystal of {plane.crystal_mm:g}. A fiducial cut "
+        "needs positions that count from the crystal's axis, and its size in training's crystal_radius_mm.",
     )
     positions = pd.DataFrame(trials.truth).groupby(trials.runs).mean().to_numpy()
     gap = _widest_gap(positions[:, plane.columns])
@@ -146,8 +146,8 @@ def _rings(trials: Trials, plane: Plane, level: int) -> _Rings:
     )
 
 
-def _shares(rings: _Rings, radius_mm: float, cuts: np.ndarray) -> dict[str, np.ndarray]:
-    radii = np.arange(_STEP_MM / 2, RADIUS_MM, _STEP_MM)
+def _shares(rings: _Rings, plane: Plane, radius_mm: float, cuts: np.ndarray) -> dict[str, np.ndarray]:
+    radii = np.arange(_STEP_MM / 2, plane.crystal_mm, _STEP_MM)
     random = np.random.default_rng(0)
     passing = _passing(rings, radii, cuts, np.ones(len(rings.radius)), shift_mm=0.0, pull=0.25)
     resampled = np.array(

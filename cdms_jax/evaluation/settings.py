@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from cdms_jax.detector import RADIUS_MM
 from cdms_jax.errors import CdmsError, listed, require
 from cdms_jax.evaluation.splits import Split
 from cdms_jax.models import DEFAULT, as_model, model_settings, takes_trainer
@@ -12,6 +13,7 @@ from cdms_jax.models.networks.settings import Trainer
 from cdms_jax.settings import OWN, Made, build, described, plain, preset, require_positive
 
 _MOST_SEEDS = 10_000
+_WIDEST_CRYSTAL_MM = 500
 
 _log = logging.getLogger(__name__)
 
@@ -32,6 +34,7 @@ class TrainSettings:
     refit: keep a model fitted to all positions, as leave_one_out always does.
     align_clocks: take each run's clock slips out first, and have the model do so in prediction.
     lines_kev: the source's lines, which set the energy scale. None is those given to `select`, or else Am-241's.
+    crystal_radius_mm: for the shares that a fiducial cut keeps and lets in, and for maps. No fit uses it.
     """
 
     model: Any = DEFAULT  # a Model, once built
@@ -45,12 +48,17 @@ class TrainSettings:
     refit: bool = False
     align_clocks: bool = True
     lines_kev: tuple[float, ...] | None = None
+    crystal_radius_mm: float = RADIUS_MM
     # The user's objects that a config made, under their settings' names.
     made: Mapping[str, Made] = field(default_factory=dict, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         require(1 <= self.seeds <= _MOST_SEEDS, f"seeds must be from 1 to {_MOST_SEEDS}, not {self.seeds}.")
         require_positive(self, "", "first_seed", or_zero=True)
+        require(
+            0 < self.crystal_radius_mm <= _WIDEST_CRYSTAL_MM,
+            f"crystal_radius_mm must be above 0 and at most {_WIDEST_CRYSTAL_MM}, not {self.crystal_radius_mm:g}.",
+        )
         require(
             self.lines_kev is None or min(self.lines_kev, default=0) > 0, "lines_kev must list energies above zero."
         )
@@ -95,3 +103,8 @@ class TrainSettings:
             trainer = vars(self.trainer).items()
             values["trainer"] = {name: recipes.get(name) or described(value) for name, value in trainer}
         return values
+
+
+def crystal_radius_in(stored: Mapping[str, Any]) -> float:
+    """From a run's settings. Runs saved before 0.3.6 do not state it."""
+    return float(stored.get("crystal_radius_mm", RADIUS_MM))

@@ -13,7 +13,7 @@ _GREY = "#b8b8b8"
 _RING_LABEL_DEG = {"A": 45.0, "B": 135.0}
 
 
-def add_residual_map(page: Page, metrics: dict[str, Any]) -> None:
+def add_residual_map(page: Page, metrics: dict[str, Any], crystal_mm: float) -> None:
     positions = metrics["positions"]
     targets = metrics["targets"]
     where, bias = (np.array([one[key][:2] for one in positions], float).T for key in ("position_mm", "bias_mm"))
@@ -24,11 +24,10 @@ def add_residual_map(page: Page, metrics: dict[str, Any]) -> None:
     caption = "Each arrow is a position's mean error"
     caption += f", drawn {stretch} times too long." if stretch > 1 else "."
     caption += " Squares were held out."
+    is_hv = crystal_mm == RADIUS_MM
     if is_face:
-        caption += (
-            " Grey: the crystal and the channels of side 1, in the HV layout."
-            " Right: the mean error along the radius; below zero, events are pulled inward."
-        )
+        caption += f" Grey: the crystal{' and the channels of side 1, in the HV layout' * is_hv}."
+        caption += " Right: the mean error along the radius; below zero, events are pulled inward."
     size = (9.6, 4.6) if is_face else (6.4, 5.4)
     with page.figure("residual_map", caption, 1, 1 + is_face, size, width_ratios=[5, 3.4][: 1 + is_face]) as axes:
         for rows, marker in ((~held, "o"), (held, "s")):
@@ -39,12 +38,16 @@ def add_residual_map(page: Page, metrics: dict[str, Any]) -> None:
         axes[0].set(xlabel=f"{targets[0]} (mm)", ylabel=f"{targets[1]} (mm)")
         axes[0].set_aspect("equal", adjustable="datalim")
         axes[0].figure.colorbar(dots, label="RMSE (mm)")
+        if is_face and is_hv:
+            _hv_channels(axes[0])
         if is_face:
-            _crystal(axes[0])
+            axes[0].add_patch(Circle((0, 0), crystal_mm, fill=False, color="#666666", lw=1.2))
+            axes[0].autoscale_view()
             _radial(axes[1], where, bias, held)
+            axes[1].axvline(crystal_mm, color=_GREY)
 
 
-def _crystal(axis: Any) -> None:
+def _hv_channels(axis: Any) -> None:
     for name in FACE_CHANNELS:
         sector = GEOMETRY[name]
         if sector.span_deg == 360:
@@ -56,8 +59,6 @@ def _crystal(axis: Any) -> None:
         angle = np.radians(_RING_LABEL_DEG.get(name, sector.centre_deg + 12))
         radius = (sector.inner_mm + sector.outer_mm) / 2
         axis.text(radius * np.cos(angle), radius * np.sin(angle), name, color="#666666", ha="center", va="center")
-    axis.add_patch(Circle((0, 0), RADIUS_MM, fill=False, color="#666666", lw=1.2))
-    axis.autoscale_view()
 
 
 def _radial(axis: Any, where: np.ndarray, bias: np.ndarray, held: np.ndarray) -> None:
@@ -67,6 +68,5 @@ def _radial(axis: Any, where: np.ndarray, bias: np.ndarray, held: np.ndarray) ->
         if rows.any():
             axis.plot(radius[rows], outward[rows], marker, ms=4, color=colour, label=name)
     axis.axhline(0, color="black", lw=0.8)
-    axis.axvline(RADIUS_MM, color=_GREY)
     axis.set(xlabel="true radius (mm)", ylabel="radius of the mean prediction − true (mm)")
     axis.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, handletextpad=0.1)

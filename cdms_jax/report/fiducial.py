@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from cdms_jax.evaluation.fiducial import Plane
 from cdms_jax.evaluation.trials import Trials, resolution_of
 from cdms_jax.report.page import COLOURS, Page
 
@@ -15,18 +16,18 @@ _METHOD = (
 )
 
 
-def statement(shares: pd.Series, radius_mm: float, targets: tuple[str, ...]) -> str:
+def statement(shares: pd.Series, radius_mm: float, plane: Plane) -> str:
     kept, leaked = (
         f"{shares[name]:.1%} ({shares[f'{name}_low']:.1%} to {shares[f'{name}_high']:.1%})"
         for name in ("kept", "leaked")
     )
-    along_a_line = len(set(targets) & {"x", "y"}) == 1
-    events = "on the scanned line, weighted by area" if along_a_line else "uniform over the crystal"
+    spread = "on the scanned line, weighted by area, in" if plane.is_line else "uniform over"
+    events = f"{spread} a crystal of {plane.crystal_mm:g} mm radius"
     return (
         f"Of events {events}, a cut at {radius_mm:g} mm keeps {kept} of the inner ones, "
         f"and lets in {leaked} of the outer ones."
         + " This model cannot place events elsewhere on the face."
-        * along_a_line
+        * plane.is_line
     )
 
 
@@ -34,9 +35,9 @@ def at_the_cut(curve: pd.DataFrame, radius_mm: float) -> pd.Series:
     return curve.iloc[(curve["cut_mm"] - radius_mm).abs().argmin()]
 
 
-def fiducial_page(curve: pd.DataFrame, radius_mm: float, targets: tuple[str, ...], *, simulated: bool) -> Page:
+def fiducial_page(curve: pd.DataFrame, radius_mm: float, plane: Plane, *, simulated: bool) -> Page:
     page = Page(f"Fiducial cut for a radius of {radius_mm:g} mm", simulated=simulated)
-    page.text(f"{statement(at_the_cut(curve, radius_mm), radius_mm, targets)} {_METHOD}")
+    page.text(f"{statement(at_the_cut(curve, radius_mm), radius_mm, plane)} {_METHOD}")
     caption = f"Events truly inside and outside {radius_mm:g} mm that pass each cut, with 95% intervals."
     with page.figure("fiducial", caption, size=(7, 3.8)) as (axis,):
         _draw_shares(axis, curve, "cut_mm")
@@ -45,8 +46,8 @@ def fiducial_page(curve: pd.DataFrame, radius_mm: float, targets: tuple[str, ...
     return page
 
 
-def add_shares_against_energy(page: Page, shares: pd.DataFrame, radius_mm: float, targets: tuple[str, ...]) -> None:
-    page.text(f"{statement(shares.iloc[-1], radius_mm, targets)} {_METHOD}")
+def add_shares_against_energy(page: Page, shares: pd.DataFrame, radius_mm: float, plane: Plane) -> None:
+    page.text(f"{statement(shares.iloc[-1], radius_mm, plane)} {_METHOD}")
     if len(shares) == 1:
         return
     caption = "The same against energy, from those pulses scaled down into the calibration's noise."

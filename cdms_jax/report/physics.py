@@ -1,12 +1,12 @@
 """The page of a physics run."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.patches import Circle
 
-from cdms_jax.detector import RADIUS_MM
 from cdms_jax.features import FIT_CHI2
 from cdms_jax.inference.physics import PASSES, Census
 from cdms_jax.report.fiducial import add_shares_against_energy, energy_axis
@@ -14,6 +14,7 @@ from cdms_jax.report.page import COLOURS, Page
 
 _FEWEST_USABLE = 0.9
 _RINGS = 10
+_RING_TICKS = np.array([0, 0.4, 0.6, 0.8, 0.9])  # as shares of the crystal's radius
 _MOST_DOTS = 5000
 _STRETCHES = 12
 _GREY = "#c8c8c8"
@@ -37,10 +38,12 @@ def summary(census: Census) -> str:
     return " ".join(sentences)
 
 
-def add_physics_run(page: Page, census: Census, shares: pd.DataFrame | str) -> None:
+def add_physics_run(page: Page, census: Census, shares: pd.DataFrame | str, warnings: Sequence[str] = ()) -> None:
     """`shares` is the cut's efficiency and leakage against energy, or why the scan cannot give them."""
     events = census.events
     page.text(summary(census))
+    if warnings:
+        page.table(pd.DataFrame({"warnings": warnings}), folded_as=f"{len(warnings):,} warnings about the input")
     if len(events):
         page.heading("Positions")
         with page.figure("physics_run", _overview_caption(census), **overview_layout(census)) as axes:
@@ -49,7 +52,7 @@ def add_physics_run(page: Page, census: Census, shares: pd.DataFrame | str) -> N
     if isinstance(shares, str):
         page.text(shares)
     else:
-        add_shares_against_energy(page, shares, census.radius_mm, census.targets)
+        add_shares_against_energy(page, shares, census.radius_mm, census.plane)
     if len(events):
         _add_errors(page, events)
         _add_stability(page, events)
@@ -90,7 +93,7 @@ def _draw_map(axis: Any, census: Census) -> None:
                 axis.axvline(cut, color="black", ls="--", lw=1)
         axis.set(xlabel=f"{name} (mm)", ylabel="events")
         return
-    reach = 1.08 * RADIUS_MM
+    reach = 1.08 * census.plane.crystal_mm
     if len(events) > _MOST_DOTS:
         extent = [[-reach, reach]] * 2
         image = axis.hist2d(events["x"], events["y"], 54, extent, cmin=1, cmap="cividis", rasterized=True)[3]
@@ -98,19 +101,20 @@ def _draw_map(axis: Any, census: Census) -> None:
     else:
         for rows, colour in ((~events[PASSES], COLOURS[7]), (events[PASSES], COLOURS[0])):
             axis.plot(events["x"][rows], events["y"][rows], ".", ms=3, mew=0, color=colour, rasterized=True)
-    axis.add_patch(Circle((0, 0), RADIUS_MM, fill=False, lw=1.2))
+    axis.add_patch(Circle((0, 0), census.plane.crystal_mm, fill=False, lw=1.2))
     axis.add_patch(Circle((0, 0), census.radius_mm, fill=False, ls="--", color=COLOURS[3], lw=1.2, zorder=3))
     axis.set(xlabel="x (mm)", ylabel="y (mm)", xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
 
 
 def _draw_rings(axis: Any, census: Census) -> None:
-    area = (census.events["radius"] / RADIUS_MM) ** 2
+    crystal_mm = census.plane.crystal_mm
+    area = (census.events["radius"] / crystal_mm) ** 2
     counts, edges = np.histogram(area.clip(upper=1), _RINGS, (0, 1))
     axis.stairs(counts, edges, fill=True, color=_GREY)
     axis.errorbar((edges[1:] + edges[:-1]) / 2, counts, np.sqrt(counts), fmt="o", ms=3, color="black", lw=1)
-    axis.axvline((census.radius_mm / RADIUS_MM) ** 2, color=COLOURS[3], ls="--", lw=1.2)
-    radii = np.array([0, 20, 30, 40, 45, RADIUS_MM])
-    axis.set_xticks((radii / RADIUS_MM) ** 2, [f"{radius:g}" for radius in radii])
+    axis.axvline((census.radius_mm / crystal_mm) ** 2, color=COLOURS[3], ls="--", lw=1.2)
+    radii = np.append((crystal_mm * _RING_TICKS).round(), crystal_mm)
+    axis.set_xticks((radii / crystal_mm) ** 2, [f"{radius:g}" for radius in radii])
     axis.set(xlabel="radius (mm), spaced by area", ylabel="events in each ring")
 
 

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 import pandas as pd
 import yaml
 
+from cdms_jax.evaluation.settings import crystal_radius_in
 from cdms_jax.evaluation.splits import label
 from cdms_jax.evaluation.trials import Trials
 from cdms_jax.inference.predictor import Predictor
@@ -67,7 +68,7 @@ def what_it_saw(run: Trained) -> str:
 def add_positions(page: Page, run: Trained) -> None:
     add_against_truth(page, run)
     if len(run.predictor.targets) > 1:
-        add_residual_map(page, run.metrics)
+        add_residual_map(page, run.metrics, crystal_radius_in(run.settings))
     rows = [_row(position, run.predictor.targets) for position in run.metrics["positions"]]
     page.table(pd.DataFrame(rows).dropna(axis=1, how="all"), folded_as="The errors at each position")
 

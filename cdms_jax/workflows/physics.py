@@ -1,7 +1,7 @@
 """`physics`: positions, energies and a fiducial cut for unlabelled files, with one page."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +17,7 @@ from cdms_jax.io.journal import journal_for
 from cdms_jax.io.output import staged
 from cdms_jax.io.paths import PathLike, as_path
 from cdms_jax.io.tables.read import TableSettings
+from cdms_jax.recording import recorded_warnings
 from cdms_jax.settings import plain
 from cdms_jax.table.files import write_table
 from cdms_jax.workflows import predict
@@ -39,12 +40,14 @@ class Analysis:
     predictor: Predictor
     census: Census
     of_scan: pd.DataFrame | str  # the shares kept and leaked against energy, or why the scan cannot give them
-    name: str
+    name: str | None
+    warnings: list[str] = field(default_factory=list)  # those that reading and placing the events gave
 
     @classmethod
-    def of(cls, predictor: Predictor, trials: Trials, radius_mm: float, name: str) -> Analysis:
-        fiducial.require_radius(radius_mm)
-        plane = fiducial.plane_of(predictor.targets, trials)
+    def of(
+        cls, predictor: Predictor, trials: Trials, plane: fiducial.Plane, radius_mm: float, name: str | None = None
+    ) -> Analysis:
+        fiducial.require_radius(plane, radius_mm)
         try:
             shares: pd.DataFrame | str = fiducial.against_energy(trials, plane, radius_mm)
         except CdmsError as declined:
@@ -77,8 +80,9 @@ class Analysis:
         from cdms_jax.report.page import Page
         from cdms_jax.report.physics import add_physics_run
 
-        page = Page(f"Physics run: {self.name}", simulated=self.predictor.record.simulated)
-        add_physics_run(page, self.census, self.shares)
+        name = self.name or f"{self.census.rows:,} events"
+        page = Page(f"Physics run: {name}", simulated=self.predictor.record.simulated)
+        add_physics_run(page, self.census, self.shares, self.warnings)
         return page
 
 
@@ -100,12 +104,6 @@ class PhysicsRun:
         return as_path(folder)
 
 
-def physics_run(predictor: Predictor, trials: Trials, predictions: pd.DataFrame, radius_mm: float) -> PhysicsRun:
-    analysis = Analysis.of(predictor, trials, radius_mm, f"{len(predictions):,} events")
-    (table,) = analysis.census.cut([predictions])
-    return PhysicsRun(table, analysis)
-
-
 def physics_to_folder(
     analysis: Analysis,
     files: Sequence[Path],
@@ -117,6 +115,6 @@ def physics_to_folder(
     overwrite: bool,
 ) -> None:
     """The files are streamed."""
-    with journal_for(folder, plain(settings)) as journal:
+    with journal_for(folder, plain(settings)) as journal, recorded_warnings(analysis.warnings):
         rows = predict.pieces(analysis.predictor, files, settings, reading, journal)
         analysis.write(analysis.census.cut(rows), folder, suffix, overwrite=overwrite)

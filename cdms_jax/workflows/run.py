@@ -12,8 +12,9 @@ import pandas as pd
 import yaml
 
 from cdms_jax.errors import blame, require
-from cdms_jax.evaluation.fiducial import FIDUCIAL_MM, fiducial_curve, plane_of
+from cdms_jax.evaluation.fiducial import FIDUCIAL_MM, Plane, fiducial_curve, plane_of
 from cdms_jax.evaluation.ranking import Summary
+from cdms_jax.evaluation.settings import crystal_radius_in
 from cdms_jax.evaluation.trials import Trials, read_trials, trials_in, write_trials
 from cdms_jax.inference import checkpoint
 from cdms_jax.inference.predictor import Predictor
@@ -24,13 +25,14 @@ from cdms_jax.io.tables.read import tidy_frame
 from cdms_jax.models.base import Estimate, Fit
 from cdms_jax.models.exhibits import Exhibit
 from cdms_jax.models.own.loading import named_again
+from cdms_jax.recording import recorded_warnings
 from cdms_jax.report.tensorboard import write_curves
 from cdms_jax.selection.clock_log import ClockLog
 from cdms_jax.table.files import read_table, write_table
 from cdms_jax.table.intake import take_in
 from cdms_jax.workflows import predict
 from cdms_jax.workflows.extract import extract_settings
-from cdms_jax.workflows.physics import PhysicsRun, physics_run
+from cdms_jax.workflows.physics import Analysis, PhysicsRun
 
 MARKER = RUN_MARKER
 _TRIALS = "trials.npz"
@@ -123,13 +125,20 @@ class Run:
             self._trials = read_trials(path) if path.is_file() else trials_in(self.predictions, self.predictor.targets)
         return self._trials
 
+    @property
+    def plane(self) -> Plane:
+        return plane_of(self.predictor.targets, self.trials, crystal_radius_in(self.settings))
+
     def fiducial(self, radius_mm: float) -> pd.DataFrame:
         """For each cut near the radius, the shares of uniform inner events kept and of outer events leaking in."""
-        return fiducial_curve(self.trials, plane_of(self.predictor.targets, self.trials), radius_mm)
+        return fiducial_curve(self.trials, self.plane, radius_mm)
 
     def physics(self, data: Any, radius_mm: float = FIDUCIAL_MM, **settings: Any) -> PhysicsRun:
         """Predictions with a fiducial cut, and the cut's efficiency. The data and settings are those of `predict`."""
-        return physics_run(self.predictor, self.trials, self.predict(data, **settings), radius_mm)
+        analysis = Analysis.of(self.predictor, self.trials, self.plane, radius_mm)
+        with recorded_warnings(analysis.warnings):
+            (table,) = analysis.census.cut([self.predict(data, **settings)])
+        return PhysicsRun(table, analysis)
 
     def exhibits(self) -> list[Exhibit]:
         """What the model says of its fit."""

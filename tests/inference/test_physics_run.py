@@ -1,5 +1,8 @@
+import logging
+import os
 from pathlib import Path
 
+import h5py
 import jax
 import numpy as np
 import pandas as pd
@@ -56,14 +59,16 @@ def test_the_efficiency_of_waveforms_is_not_quoted_for_a_table_of_times(face_run
         _ = physics.efficiency
 
 
-def test_with_gaussian_errors_the_curve_is_the_integral_over_the_area():
+@pytest.mark.parametrize(("crystal_mm", "settings"), [(50, {}), (38, {"crystal_radius_mm": 38})])
+def test_with_gaussian_errors_the_curve_is_the_integral_over_the_area(crystal_mm, settings):
     from scipy.stats import norm
 
-    table = samples.linear_table(50, 100, features=1, noise=0.0).assign(y=lambda rows: rows["y"] * 50 / 42)
+    table = samples.linear_table(50, 100, features=1, noise=0.0).assign(y=lambda rows: rows["y"] * crystal_mm / 42)
     table["f0"] = table["y"] + np.random.default_rng(0).normal(0, 1.5, len(table))
-    curve = cdms.train(table, model="ols", features=["f0"]).fiducial(30)
-    radii = np.arange(0.05, 50, 0.1)
-    passing = norm.cdf((30 - radii) / 1.5)
+    curve = cdms.train(table, model="ols", features=["f0"], **settings).fiducial(30)
+    radii = np.arange(0.05, crystal_mm, 0.1)
+    slope, intercept = np.polyfit(-table["f0"], -table["y"], 1)  # least squares pulls towards the mean
+    passing = norm.cdf((30 - intercept - slope * radii) / (1.5 * slope))
     at_the_cut = curve.set_index("cut_mm").loc[30]
     for name, side in (("kept", radii <= 30), ("leaked", radii > 30)):
         assert at_the_cut[name] == pytest.approx(np.average(passing, weights=radii * side), abs=0.005)
@@ -117,6 +122,17 @@ def test_a_run_is_a_pure_function_under_jit_vmap_and_grad(table, model):
         step = 1e-8 * np.random.default_rng(0).normal(size=x.shape[1])  # far above the float32 rounding in a blend
         change = (position(x[0] + step) - position(x[0] - step)) / 2
         assert float(jax.grad(position)(x[0]) @ step) == pytest.approx(float(change), rel=1e-3)
+
+
+def test_the_page_repeats_the_warnings_about_its_input(face_run, tmp_path, capsys, monkeypatch):
+    cdms.simulate(tmp_path / "night.h5", **samples.FACE_RUN | {"events": 20})
+    with h5py.File(tmp_path / "night.h5") as file:
+        np.save(tmp_path / "cut.npy", file["traces"][:])
+    os.truncate(tmp_path / "cut.npy", (tmp_path / "cut.npy").stat().st_size - 1)
+    monkeypatch.setattr(logging.root, "handlers", [])  # as in a script that has not set up logging
+    page = face_run.physics(tmp_path / "cut.npy").save(tmp_path / "physics") / "report.html"
+    for text in (page.read_text(), capsys.readouterr().err):
+        assert text.count("only 19 of its 20 events are whole") == 1
 
 
 def test_the_efficiency_follows_a_noisier_day(face_run):
