@@ -7,6 +7,7 @@ import os
 import tempfile
 import traceback
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +23,13 @@ _HYDRA_SETTINGS = (
     "hydra.job.name=cdms",
 )
 _CHATTY_LOGGERS = ("hydra_plugins.hydra_optuna_sweeper", "optuna.storages")
+_OUT_OF_TIME = (
+    "Slurm's time limit was reached. The same command goes on from what was saved; hydra.launcher.timeout_min "
+    "sets the limit."
+)
+_SLURM_SCRIPTS = ".submitit/**/*_submission.sh"
+
+_log = logging.getLogger(__name__)
 
 
 class Job(NamedTuple):
@@ -61,6 +69,10 @@ def multirun(task: Task, given: Sequence[str], folder: Path) -> list[Result]:
         engine: Any = GlobalHydra.instance().hydra
         try:
             engine.multirun(overrides.JOB, job, [*_HYDRA_SETTINGS, *words])
+        except KeyboardInterrupt:
+            if any(folder.glob(_SLURM_SCRIPTS)):
+                _log.warning("Jobs that Slurm already has go on. Wait for them, or use: scancel --me --name=cdms")
+            raise
         except HydraException, OmegaConfBaseException, YAMLError:
             raise
         except Exception as error:  # the launcher's own, as when the scheduler kills a job
@@ -96,9 +108,21 @@ def _guarded(task: Task, names: Collection[str], fixed: set[str], inbox: Path, c
     except (CdmsError, OSError) as error:
         result = Result(error=f"{error}{where}")
     except (Exception, SystemExit) as error:  # the second would end the whole sweep
-        result = Result(error=f"{type(error).__name__}: {error}{where}", trace=traceback.format_exc())
-    (inbox / f"{int(hydra.job.num):09d}.json").write_text(json.dumps(result), encoding="utf-8")
+        if not _is_the_schedulers(error):
+            result = Result(error=f"{type(error).__name__}: {error}{where}", trace=traceback.format_exc())
+        elif isinstance(error, SystemExit):  # it was preempted, and is back in the queue
+            raise
+        else:
+            result = Result(error=_OUT_OF_TIME + where)
+    with suppress(FileNotFoundError):  # a queued job outlives a command that was stopped
+        (inbox / f"{int(hydra.job.num):09d}.json").write_text(json.dumps(result), encoding="utf-8")
     return result.score
+
+
+def _is_the_schedulers(error: BaseException) -> bool:
+    """Whether it comes from submitit's handler of Slurm's signal."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return str(frame.f_globals.get("__name__")).startswith("submitit.")
 
 
 def _collected(inbox: Path) -> list[Result]:

@@ -5,6 +5,7 @@ import gc
 import importlib
 import os
 import re
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -28,6 +29,7 @@ def run() -> NoReturn:
     gc.disable()
     gc.set_threshold(200_000, 20, 20)
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "10")  # its idle threads would spin on the cores that JAX needs
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C, which also stops a sweep's workers
     with outlasting_readers():
         code = main()
     gc.freeze()  # spares the interpreter a last walk over all that JAX loaded

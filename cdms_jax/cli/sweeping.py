@@ -66,9 +66,10 @@ def sweep_over(arguments: Namespace) -> int:
             print(trace, end="", file=sys.stderr)
         if len(failures) == len(results):
             raise CdmsError(failures[0].error if failures else "The sweep has no jobs.")
-    finally:
+    except Exception:  # not after Ctrl-C, as queued jobs still need the folder
         if was_empty and [entry.name for entry in parent.glob("*")] == [_LAUNCH_FOLDER]:
             shutil.rmtree(parent)
+        raise
     finished = {job.folder: job for job in (_Finished(*result.details) for result in results if not result.error)}
     if arguments.overwrite and not failures:
         sweep.remove_other_jobs(shared.parent, set(finished), files)

@@ -65,3 +65,31 @@ def test_a_huge_declared_record_is_refused_under_a_memory_cap(cli):
     Path("huge.mid").write_bytes(struct.pack("<HHIII", 1, 0, 0, 0, 2**32 - 1) + bytes(100))
     result = limited("RLIMIT_DATA", 2**31, "extract", "huge.mid", "-o", "out.csv")
     samples.assert_plain_error(result.returncode, result.stderr, "huge.mid: declares a record of 4,294,967,295 bytes")
+
+
+SIGNALLED_JOB = """
+import os, signal, sys
+from pathlib import Path
+from cdms_jax.cli import launching, overrides
+
+def job(_, marker=Path("signalled").resolve(), every_time=sys.argv[1].endswith("=5")):
+    if every_time or not marker.exists():
+        marker.touch()
+        os.kill(os.getpid(), signal.SIGUSR2)
+    return launching.Result(score=1.0)
+
+with overrides.running(overrides.Program("train", None, {})):
+    print(*launching.multirun(job, ["hydra/launcher=submitit_local", sys.argv[1]], Path("jobs")))
+"""
+
+
+@pytest.mark.parametrize(
+    ("minutes", "result"), [(60, "score=1.0"), (5, "time limit was reached")], ids=["preempted", "out_of_time"]
+)
+def test_slurms_signal_is_no_programming_error(cli, minutes, result):
+    """submitit takes a signal for the time limit if it comes within ten minutes of it. Locally it tries again."""
+    pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
+    words = [sys.executable, "-c", SIGNALLED_JOB, f"hydra.launcher.timeout_min={minutes}"]
+    printed = subprocess.run(words, capture_output=True, text=True, check=True).stdout
+    assert result in printed
+    assert "trace=''" in printed
