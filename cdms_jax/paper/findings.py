@@ -1,5 +1,6 @@
 """The study's statements, each computed from the table of results."""
 
+import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 
 from cdms_jax.features import FEATURE_SETS
 from cdms_jax.models import DEFAULT
+from cdms_jax.paper.settings import PAPERS_EPOCHS
 from cdms_jax.paper.trials import DEPTHS, EACH_LEFT_OUT, HELD_OUT, SLIP_COUNT
 
 _CLOSE = 0.04  # a published figure within this share of ours, or inside our seeds' range, agrees
@@ -14,9 +16,9 @@ _CLOSE = 0.04  # a published figure within this share of ours, or inside our see
 Figures = dict[tuple[str, str, str, str], float]  # under (analysis, features, model, quantity)
 
 
-def findings(results: pd.DataFrame) -> Iterator[str]:
+def findings(results: pd.DataFrame, epochs: int = PAPERS_EPOCHS) -> Iterator[str]:
     ours = results.set_index(["analysis", "features", "model", "quantity"])["ours"].to_dict()
-    for statements in (_of_features, _of_depth, _of_each_position, _of_slips):
+    for statements in (_of_features, functools.partial(_of_depth, epochs=epochs), _of_each_position, _of_slips):
         yield from statements(ours)
 
 
@@ -49,12 +51,18 @@ def _of_features(ours: Figures) -> Iterator[str]:
         )
 
 
-def _of_depth(ours: Figures) -> Iterator[str]:
+def _of_depth(ours: Figures, epochs: int) -> Iterator[str]:
     networks = _of_analysis(ours, "networks")
     depths = [networks[name, HELD_OUT] for name in DEPTHS if (name, HELD_OUT) in networks]
     if len(depths) == len(DEPTHS):
         worse = bool(np.all(np.diff(depths) > 0))
         figures = ", ".join(f"{value:.2f}" for value in depths)
+        if epochs < PAPERS_EPOCHS:
+            yield (
+                f"Networks of 2, 5 and 10 layers have {figures} mm after {epochs} epochs. "
+                f"They are not compared with the paper's, which had {PAPERS_EPOCHS}."
+            )
+            return
         yield (
             f"Deeper networks {'generalise' if worse else 'do not always generalise'} worse: "
             f"{figures} mm for 2, 5 and 10 layers, {_verdict(worse)}."

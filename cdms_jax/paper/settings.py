@@ -7,6 +7,7 @@ from cdms_jax.evaluation.splits import Split
 from cdms_jax.settings import require_choice, require_positive
 
 ANALYSES = ("data", "analytic", "linear", "importance", "networks", "symbolic", "default", "clocks")
+PAPERS_EPOCHS = 500
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,7 @@ class StudySettings:
     analyses: tuple[str, ...] = ANALYSES
     seeds: int = 50
     full: bool = False  # True gives the heavy networks as many seeds and epochs as the rest
-    epochs: int = 500
+    epochs: int = PAPERS_EPOCHS
     align_clocks: bool = False  # True aligns for every analysis, so that the figures are no longer the paper's
     target: str | None = None  # which coordinate, in a table with several
     split: Split = field(default_factory=Split)

@@ -21,7 +21,7 @@ from cdms_jax.paper.pages import data as data_section
 from cdms_jax.paper.pages import regression as regression_sections
 from cdms_jax.paper.pages import trials as trial_sections
 from cdms_jax.paper.published import PUBLISHED
-from cdms_jax.paper.settings import StudySettings
+from cdms_jax.paper.settings import PAPERS_EPOCHS, StudySettings
 from cdms_jax.report.page import Page
 from cdms_jax.settings import build, plain, preset
 from cdms_jax.table.files import write_table
@@ -124,4 +124,6 @@ def study_of(scan: Scan, settings: StudySettings, journal: Journal | None = None
     results["published"] = [
         PUBLISHED.get(tuple(key), np.nan) if comparable else np.nan for key in results[_KEY].to_numpy()
     ]
-    return Study(results, list(findings(results)), scan, bench, parts)
+    if settings.epochs < PAPERS_EPOCHS:
+        results.loc[results["analysis"] == "networks", "published"] = np.nan
+    return Study(results, list(findings(results, settings.epochs)), scan, bench, parts)

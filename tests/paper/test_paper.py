@@ -56,6 +56,7 @@ def test_the_whole_study_on_a_users_reduced_table(table, cli, tmp_path, monkeypa
     page, results = (tmp_path / "study/report.html").read_text(), pd.read_csv("study/results.csv")
     assert set(results["analysis"]) == {"data", "analytic", "linear", "importance", "networks", "default"}
     assert results["published"].isna().all()
+    assert "after 2 epochs. They are not compared" in page
     assert "Symbolic regression is left out" in page
     assert "The sinh of PCr20 is left out" in page
     assert page.count("<figure>") == len(list(tmp_path.glob("study/figures/*.pdf"))) > 10
