@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from cdms_jax.cli.own_code import code_of
 from cdms_jax.errors import CdmsError, require
-from cdms_jax.io.paths import checksum
 from cdms_jax.models import KINDS
 from cdms_jax.settings import OWN, Made
 
@@ -58,7 +58,7 @@ def _made(config: dict[str, Any], setting: str, folder: Path) -> Made:
         value = instantiate({"_partial_": is_partial, "_convert_": "all"} | config)
     except (InstantiationException, ImportError, TypeError, ValueError) as error:
         raise CdmsError(f"{setting}._target_={config[TARGET]} cannot be made: {_cause(error)}") from error
-    return Made(value, _recipe(config), "".join(_code_of(get_object(name)) for name in _targets_in(config)))
+    return Made(value, _recipe(config), "".join(code_of(get_object(name)) for name in _targets_in(config)))
 
 
 def _targets_in(config: Any) -> Iterator[str]:
@@ -68,11 +68,6 @@ def _targets_in(config: Any) -> Iterator[str]:
     if isinstance(config, dict | list):
         for item in config.values() if isinstance(config, dict) else config:
             yield from _targets_in(item)
-
-
-def _code_of(target: Any) -> str:
-    source = getattr(inspect.getmodule(target), "__file__", None)
-    return checksum(Path(source)) if source else ""
 
 
 def _lacks_arguments(target: Any, config: dict[str, Any]) -> bool:

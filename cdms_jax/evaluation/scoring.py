@@ -1,5 +1,6 @@
 """Many fits applied to their own events, in tiles of one size, so that one program and few calls serve them all."""
 
+import copy
 import functools
 import itertools
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ from jaxtyping import Bool, Int
 
 from cdms_jax import runtime
 from cdms_jax.errors import require
-from cdms_jax.models.applying import compiled, each_seed, pooled
+from cdms_jax.models.applying import compiled, each_seed, kernels_of, pooled
 from cdms_jax.models.base import Estimate, Model, Params
 
 _FEWEST_PLACED = 0.9
@@ -54,13 +55,15 @@ class Scorer:
     """Keeps the fits and the table on the device."""
 
     def __init__(self, model: Model, params: Params, x: np.ndarray, y: np.ndarray) -> None:
-        self._model = model.for_prediction()
+        self._score = kernels_of(score_kernel)(model)
         self._params = runtime.to_device(_in_a_few_sizes(params) if model.is_traceable else params)
         self._table = runtime.to_device((x, y))
 
     def on(self, x: np.ndarray, y: np.ndarray) -> Scorer:
         """The same fits, for another table."""
-        return Scorer(self._model, self._params, x, y)
+        other = copy.copy(self)
+        other._table = runtime.to_device((x, y))
+        return other
 
     def __call__(self, tasks: Sequence[Task], validation: Bool[np.ndarray, "event seed"]) -> list[Score]:
         counts = np.array([-(-len(task.events) // _TILE_EVENTS) for task in tasks])
@@ -70,11 +73,10 @@ class Scorer:
         real = events >= 0
         rows = np.where(real, events, events[:, :1])
         take_rows = runtime.row_taker()
-        score = score_kernel(self._model)
 
         def run(tiles: np.ndarray) -> Score:
             filled = _Tile(fits[tiles], real[tiles], *take_rows(table, rows[tiles]))
-            return runtime.in_float64(score, self._params, filled)
+            return runtime.in_float64(self._score, self._params, filled)
 
         most = runtime.batch_size(_BYTES_AN_EVENT * _TILE_EVENTS, cpu=_TILES_ON_A_CORE, most=_MOST_TILES)
         tiles = runtime.over_groups(run, len(events), runtime.padded_size(len(events), most))

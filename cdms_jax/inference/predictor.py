@@ -15,11 +15,16 @@ from cdms_jax.errors import require
 from cdms_jax.inference.clocks import ClockPolicy
 from cdms_jax.inference.likeness import Likeness
 from cdms_jax.inference.region import Region
-from cdms_jax.models.applying import compiled, each_seed, pooled
+from cdms_jax.models.applying import compiled, each_seed, kernels_of, pooled
 from cdms_jax.models.base import Estimate, Model, Params
 from cdms_jax.table import derived
 from cdms_jax.table.intake import Intake
 from cdms_jax.table.record import Record
+
+
+@functools.cache
+def prediction_kernel(model: Model) -> Callable[[Any, Any], Estimate]:
+    return compiled(model, functools.partial(_predict, model))
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +39,7 @@ class Predictor:
     record: Record  # of the training table
     slips: ClockPolicy = field(default_factory=ClockPolicy)
     correct_gain: bool = True  # a choice for each prediction, which is not stored
+    _kernels: Callable[[Model], Any] = field(default_factory=lambda: kernels_of(prediction_kernel), repr=False)
 
     @functools.cached_property
     def required(self) -> tuple[str, ...]:
@@ -62,7 +68,7 @@ class Predictor:
 
     def estimate(self, x: Float[np.ndarray, "event feature"]) -> Estimate:
         """The seeds' mean, whose spread is σ."""
-        kernel = prediction_kernel(self.model.for_prediction())
+        kernel = self._kernels(self.model)
         estimate = runtime.over_rows(kernel, self._arrays, x)
         for rows, params in self.model.variants(self.params, x):
             others = runtime.over_rows(kernel, replace(self, params=params)._arrays, x[rows])
@@ -81,11 +87,6 @@ class Predictor:
         shared = jax.tree.map(jnp.asarray, self._arrays)
         estimate = _predict(self.model.for_prediction(), shared, jnp.reshape(x, (-1, len(self.names))).astype(float))
         return jax.tree.map(lambda leaf: leaf.reshape(jnp.shape(x)[:-1] + leaf.shape[1:]), estimate)
-
-
-@functools.cache
-def prediction_kernel(model: Model) -> Callable[[Any, Any], Estimate]:
-    return compiled(model, functools.partial(_predict, model))
 
 
 def _predict(model: Model, arrays: tuple[Params, Array, Region | None], x: Float[Array, "event feature"]) -> Estimate:

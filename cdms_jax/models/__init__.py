@@ -57,7 +57,7 @@ def model_settings(model: "Model") -> dict[str, Any]:
     return {"kind": values.get(OWN) or model.kind, **values}
 
 
-def own_object(model: "Model") -> Any:
+def own_object(model: object) -> Any:
     """The user's object that a model is or wraps. None for a built-in model."""
     is_ours = type(model).__module__.startswith(f"{__name__}.")
     return getattr(model, "own", None) if is_ours else model

@@ -1,5 +1,6 @@
 """One estimate from all of a model's seeds."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from cdms_jax import runtime
+from cdms_jax.models import own_object
 from cdms_jax.models.base import Estimate, Model, Params
 
 _SEEDS_TOGETHER = 64
@@ -26,6 +28,15 @@ def compiled[T](model: Model, function: Callable[[Any, Any], T], *, sharded: boo
             return function(*jax.tree.map(jnp.asarray, (shared, batch)))
 
     return step_by_step
+
+
+def kernels_of[T](shared: "functools._lru_cache_wrapper[T]") -> Callable[[Model], T]:
+    """A cache for one training or one predictor, which draws on the `shared` one for built-in models only.
+
+    A user's model stays equal to itself when a function that it calls is edited, as happens in a notebook.
+    """
+    private = functools.cache(shared.__wrapped__)
+    return lambda model: (shared if own_object(model) is None else private)(model.for_prediction())
 
 
 def each_seed(model: Model, params: Params, x: Float[Array, "event feature"]) -> Estimate:

@@ -24,7 +24,7 @@ from cdms_jax.io.paths import PathLike, as_path
 from cdms_jax.io.tables.read import tidy_frame
 from cdms_jax.models.base import Estimate, Fit
 from cdms_jax.models.exhibits import Exhibit
-from cdms_jax.models.own.loading import named_again
+from cdms_jax.models.own.loading import named_again, require_usable
 from cdms_jax.recording import recorded_warnings
 from cdms_jax.report.tensorboard import write_curves
 from cdms_jax.selection.clock_log import ClockLog
@@ -102,8 +102,12 @@ class Run:
         Traces are measured as in training, and by default clocks are aligned if they were there.
         A model of whole waveforms takes out a change in some channels' gains, unless `correct_gain` is false.
         """
+        self.require_usable()
         settings = extract_settings(detector, channels, sample_rate_hz, pretrigger_samples, traces=reading)
         return predict.predict(self.predictor.correcting(align_clocks, correct_gain), data, settings)
+
+    def require_usable(self) -> None:
+        require_usable(self.predictor.model, Fit(self.predictor.params, self.history))
 
     def features(self, table: pd.DataFrame) -> np.ndarray:
         """The array (event, feature) that `function` takes. `predictor.names` has the features' names."""

@@ -51,6 +51,8 @@ def run_job(
             run = train_on(material_of(scan, settings), journal)
             run.provenance[_JOB] = folder.name
             run.save(folder, overwrite=True)
+    else:
+        _log.info("Kept from an earlier sweep: %s", folder.name)
     return folder
 
 

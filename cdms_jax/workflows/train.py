@@ -24,7 +24,7 @@ from cdms_jax.io.labels import LabelsInput
 from cdms_jax.io.tables.read import TableSettings
 from cdms_jax.models import takes_trainer
 from cdms_jax.models.networks.settings import Trainer
-from cdms_jax.models.own.loading import probe_of
+from cdms_jax.models.own.probe import probe_of
 from cdms_jax.selection.clock_log import ClockLog
 from cdms_jax.selection.clocks import Alignment
 from cdms_jax.selection.stored import StoredSelection
@@ -96,6 +96,7 @@ def train_on(material: Material, journal: Journal | None = None) -> Run:
     with blame(origin.name), keeping(journal):
         outcome = run_training(dataset, settings)
         metrics = with_intervals(metrics_of(dataset, outcome, simulated=material.record.simulated))
+        probe = probe_of(settings.model, outcome.fit.params, dataset.x)
     predictor = predictor_of(dataset, outcome, settings.model, material.record)
     if material.slips:
         seen = splits.at(dataset, outcome.seen)
@@ -103,7 +104,7 @@ def train_on(material: Material, journal: Journal | None = None) -> Run:
     reading = {} if origin.reading == TableSettings() else {"table": vars(origin.reading)}
     return Run(
         predictor,
-        outcome.fit.history | probe_of(settings.model, outcome.fit.params, dataset.x),
+        outcome.fit.history | probe,
         settings.to_mapping() | reading,
         metrics,
         provenance(origin.checksums),

@@ -1,5 +1,6 @@
 """Hydra's own features, on our commands."""
 
+import importlib
 import json
 import os
 import subprocess
@@ -10,7 +11,7 @@ import pytest
 import yaml
 
 import cdms_jax as cdms
-from cdms_jax.cli import compiled, targets
+from cdms_jax.cli import compiled, own_code, targets
 from cdms_jax.report.page import Page
 from tests import samples
 
@@ -118,6 +119,25 @@ def test_an_own_class_is_rerun_from_its_settings_and_again_once_edited(cli, proj
     Path("own_ridge.py").write_text(PACKAGE + "# edited")
     cli(*TRAIN, "-m", named, "model.divisor=4", "-o", "sweep")
     assert len(settings_in("sweep")) == 2
+
+
+def test_an_edit_counts_in_any_own_file_that_a_target_imports_and_in_no_other(tmp_path, monkeypatch):
+    sources = {
+        "own_pack/__init__.py": "import numpy\nfrom .layers import WIDTH\ndef loss():\n    import own_space.deep",
+        "own_pack/layers.py": "from own_sizes import WIDTH",
+        "own_sizes.py": "WIDTH = 3",
+        "own_space/deep.py": "raise SystemExit",
+        "own_pack/plots.py": "",
+    }
+    for name, text in sources.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    loss = importlib.import_module("own_pack").loss
+    for name, text in sources.items():
+        before = own_code.code_of(loss)
+        (tmp_path / name).write_text(text + "\n# edited")
+        assert (own_code.code_of(loss) != before) == (name != "own_pack/plots.py"), name
 
 
 def test_a_programming_error_in_a_job_keeps_its_traceback(project):

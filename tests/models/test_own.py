@@ -80,6 +80,19 @@ class NeverDone(nn.Module):
         return nn.Dense(1)(nn.BatchNorm(use_running_average=False)(x))
 
 
+class Sowing(nn.Module):
+    @nn.compact
+    def __call__(self, x, train):
+        self.sow("losses", "size", (x**2).mean())
+        return nn.Dense(1)(x)
+
+
+class Centring(nn.Module):
+    @nn.compact
+    def __call__(self, x, train):
+        return nn.Dense(1)(x - x.mean(axis=0, keepdims=True))
+
+
 @dataclass(frozen=True)
 class Line(cdms.Model):
     column: int = 0
@@ -99,8 +112,9 @@ class Line(cdms.Model):
 
 
 def layerwise_optimizer():
-    """Its state holds a random key, and masked parts of the parameters' tree."""
-    rules = {"hidden": optax.adamw(optax.cosine_decay_schedule(0.03, 400)), "last": optax.sgd(0.02, momentum=0.9)}
+    """Its state holds a random key, bfloat16, and masked parts of the parameters' tree."""
+    hidden = optax.adamw(optax.cosine_decay_schedule(0.03, 400), mu_dtype=jnp.bfloat16)
+    rules = {"hidden": hidden, "last": optax.sgd(0.02, momentum=0.9)}
     by_layer = optax.multi_transform(
         rules, lambda tree: {name: "last" if name == "last" else "hidden" for name in tree}
     )
@@ -194,13 +208,38 @@ def test_an_own_loss_and_schedule_decide_the_fit():
         (NeverDone(), "updates its batch_stats when train is False"),
         (Backward(), "when train is False"),
         (OnlyMask(), r"__call__\(self, x, train\)"),
+        (Sowing(), "adds to its collection losses"),
+        (Centring(), "differently beside other events"),
         (Constant, "Give an object"),
         (3.5, "not float"),
     ],
 )
 def test_what_is_no_model_is_refused(model, message):
     with pytest.raises(cdms.CdmsError, match=message):
-        cdms.train(TABLE, model=model, features=FEATURES)
+        cdms.train(TABLE, model=model, features=FEATURES, trainer={"epochs": 1})
+
+
+def test_code_that_is_edited_between_trainings_is_not_taken_for_the_old():
+    """As in a notebook, the module and the loss stay the same objects while what they read changes."""
+    notebook = {"offset": 0.0, "direction": 1.0}
+
+    class Shifted(Constant):
+        def __call__(self, x, *, train):
+            return super().__call__(x, train=train) + notebook["offset"]
+
+    def rising_or_falling(predicted, true):
+        return notebook["direction"] * predicted.mean()
+
+    trainer = {"epochs": 1, "batch_size": 1000, "learning_rate": 1.0, "loss": rising_or_falling}
+    settings = {"model": Shifted(), "features": FEATURES, "trainer": trainer, "split": {"inner_folds": 0}}
+    before = cdms.train(TABLE, **settings)
+    assert before.predict(TABLE)["y_pred"].to_numpy() == pytest.approx(-1, abs=1e-3)
+    notebook |= {"offset": -20.0, "direction": -1.0}
+    after = cdms.train(TABLE, **settings)
+    for table in (after.predictions, after.predict(TABLE)):
+        assert table["y_pred"].to_numpy() == pytest.approx(-19, abs=1e-3)
+    with pytest.raises(cdms.CdmsError, match="edited since its training"):
+        before.predict(TABLE)
 
 
 @pytest.mark.parametrize("module", [WithMask(), Deterministic()], ids=["train", "deterministic"])
@@ -254,7 +293,7 @@ def test_a_regressor_gets_the_splits_and_error_bars_of_ours_and_is_never_pickled
     assert (opened.metrics, opened.settings["model"]["alpha"]) == (theirs.metrics, 3)
     with pytest.raises(cdms.CdmsError, match="only the evaluation is saved"):
         opened.predict(table)
-    with pytest.raises(cdms.CdmsError, match="holds the evaluation of Ridge"):
+    with pytest.raises(cdms.CdmsError, match=r"run: Of Ridge, .* only the evaluation is saved"):
         cdms.load(tmp_path / "run", model=linear.Ridge(alpha=3))
 
 

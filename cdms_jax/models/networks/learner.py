@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int, UInt32
 
+from cdms_jax.models import own_object
 from cdms_jax.models.base import Estimate, Params
 from cdms_jax.models.networks import draws, losses, optimizers
 from cdms_jax.models.networks.draws import Noise
@@ -83,6 +84,12 @@ class Learner:
     optimizer: Any
     schedule: Any
     loss: Any
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether it runs none of a user's code."""
+        chosen_by_name = all(isinstance(part, str) for part in (self.optimizer, self.schedule, self.loss))
+        return chosen_by_name and own_object(self.network) is None
 
     @functools.cached_property
     def packing(self) -> Packing:

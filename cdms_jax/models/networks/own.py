@@ -10,7 +10,7 @@ from flax.core import DenyList
 from flax.errors import InvalidRngError, ModifyScopeVariableError
 from jaxtyping import Array, Float
 
-from cdms_jax.errors import CdmsError, require
+from cdms_jax.errors import CdmsError, listed, require
 from cdms_jax.models.base import Params
 from cdms_jax.models.networks import draws
 from cdms_jax.models.networks.draws import Noise
@@ -55,6 +55,7 @@ class OwnNetwork(Network):
             output, statistics = self.own.apply(
                 variables, x, noise is not None, method=self._call, rngs=streams, mutable=collections_of(variables)
             )
+        self._require_no_growth(variables, statistics)
         return output.reshape(len(x), -1).astype(jnp.float32), statistics
 
     def _call(self, module: Any, x: Array, train: bool) -> Any:
@@ -79,8 +80,16 @@ class OwnNetwork(Network):
             return False
         return True
 
+    def _require_no_growth(self, before: Params, after: Params) -> None:
+        grown = [name for name in after if len(jax.tree.leaves(after[name])) > len(jax.tree.leaves(before[name]))]
+        require(
+            not grown,
+            f"{type(self.own).__name__} adds to its collection {listed(grown)} at every call, as `sow` does. "
+            "The trainer uses no sown value: remove the call, or sow into 'intermediates'.",
+        )
+
     def _require_a_fixed_prediction(self, variables: Params, x: Array) -> None:
-        """Or an event's position would depend on chance, or on the events that it is given with."""
+        """Or an event's position would depend on chance, or on the events that came before."""
         try:
             self.own.apply(variables, x, False, method=self._call, mutable=DenyList("batch_stats"))
         except (InvalidRngError, ModifyScopeVariableError) as error:

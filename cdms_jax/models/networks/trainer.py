@@ -18,7 +18,6 @@ from cdms_jax.models.data import TrainingData
 from cdms_jax.models.networks.learner import MOST_EPOCHS_A_CALL, Learner, Shared, Split, State
 from cdms_jax.models.networks.rates import Rates
 from cdms_jax.models.networks.settings import Trainer
-from cdms_jax.settings import is_hashable
 
 _WORK_A_CALL = 2e9  # weights × events × seeds: about a second on a CPU, between reports of progress
 _VALIDATION_CHUNK = 384
@@ -60,7 +59,7 @@ def train(
     )
     order = np.argsort(-data.train_counts, kind="stable")  # splits of like length share a group
     size = _group_size(learner, data)
-    program = (program_for if is_hashable(learner) else program_for.__wrapped__)(learner)
+    program = (program_for if learner.is_built_in else program_for.__wrapped__)(learner)  # see `kernels_of`
     with progress.task("Training", -(-len(order) // size) * trainer.epochs) as advance:
         job = _Job(learner, program, data, inputs, shared, current_journal(), advance, threading.Event())
         trained = runtime.over_groups(lambda places: job.train(order[places]), len(order), size, job.abandoned.set)
@@ -177,7 +176,9 @@ def _as_arrays(tree: Any) -> tuple[Any, ...]:
 
 
 def _like(leaf: Any, array: Any) -> Any:
-    return jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf)) if _is_key(leaf) else array
+    if _is_key(leaf):
+        return jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf))
+    return array.view(leaf.dtype) if np.asarray(array).dtype.kind == "V" else array  # NumPy saves bfloat16 as bytes
 
 
 def _is_key(leaf: Any) -> bool:
