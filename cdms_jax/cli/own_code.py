@@ -3,8 +3,10 @@
 import ast
 import importlib.util
 import inspect
+import itertools
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +16,12 @@ _INSTALLED = {"site-packages", "dist-packages"}
 _NOT_THE_USERS = {*sys.stdlib_module_names, "__main__", "cdms_jax"}
 
 
-def code_of(target: Any) -> str:
-    """Of the file that defines it, and of all the user's own files that this imports, however indirectly."""
-    source = getattr(inspect.getmodule(target), "__file__", None)
+def code_of(name: str, target: Any) -> str:
+    """Of the files that name and define an imported object, and of all the user's own that those import."""
+    on_the_way = map(sys.modules.get, itertools.accumulate(name.split("."), "{}.{}".format))
+    sources = (getattr(module, "__file__", None) for module in (*on_the_way, inspect.getmodule(target)))
     files: set[Path] = set()
-    waiting = {Path(source)} if source else set()
+    waiting = {Path(source) for source in sources if source}
     while waiting:
         path = waiting.pop()
         files.add(path)
@@ -33,7 +36,11 @@ def _is_own(path: Path) -> bool:
 
 def _imported_by(path: Path) -> Iterator[Path]:
     """The files that its imports may mean, also those inside functions. None of them is run."""
-    for node in ast.walk(ast.parse(path.read_bytes())):
+    try:
+        tree = ast.parse(path.read_bytes())
+    except SyntaxError:  # half edited, and imported only by a function that is not called
+        return
+    for node in ast.walk(tree):
         if not isinstance(node, ast.Import | ast.ImportFrom):
             continue
         for alias in node.names:
@@ -46,10 +53,10 @@ def _imported_by(path: Path) -> Iterator[Path]:
 
 
 def _folders_holding(name: str) -> list[Path]:
-    found = importlib.util.find_spec(name)
-    if not found:
-        return []
-    return [Path(place).parent for place in found.submodule_search_locations or [str(found.origin)]]
+    with suppress(ValueError):  # a stand-in that was put into sys.modules
+        if found := importlib.util.find_spec(name):
+            return [Path(place).parent for place in found.submodule_search_locations or [str(found.origin)]]
+    return []
 
 
 def _along(folder: Path, names: list[str]) -> Iterator[Path]:

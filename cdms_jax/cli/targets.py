@@ -58,7 +58,7 @@ def _made(config: dict[str, Any], setting: str, folder: Path) -> Made:
         value = instantiate({"_partial_": is_partial, "_convert_": "all"} | config)
     except (InstantiationException, ImportError, TypeError, ValueError) as error:
         raise CdmsError(f"{setting}._target_={config[TARGET]} cannot be made: {_cause(error)}") from error
-    return Made(value, _recipe(config), "".join(code_of(get_object(name)) for name in _targets_in(config)))
+    return Made(value, _recipe(config), "".join(code_of(name, get_object(name)) for name in _targets_in(config)))
 
 
 def _targets_in(config: Any) -> Iterator[str]:

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Int
 
 from cdms_jax import runtime
 from cdms_jax.errors import require
-from cdms_jax.models.applying import compiled, each_seed, kernels_of, pooled
+from cdms_jax.models.applying import Kernels, compiled, each_seed, pooled
 from cdms_jax.models.base import Estimate, Model, Params
 
 _FEWEST_PLACED = 0.9
@@ -55,7 +55,7 @@ class Scorer:
     """Keeps the fits and the table on the device."""
 
     def __init__(self, model: Model, params: Params, x: np.ndarray, y: np.ndarray) -> None:
-        self._score = kernels_of(score_kernel)(model)
+        self._score = Kernels(score_kernel).of(model)
         self._params = runtime.to_device(_in_a_few_sizes(params) if model.is_traceable else params)
         self._table = runtime.to_device((x, y))
 

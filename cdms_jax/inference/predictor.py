@@ -15,7 +15,7 @@ from cdms_jax.errors import require
 from cdms_jax.inference.clocks import ClockPolicy
 from cdms_jax.inference.likeness import Likeness
 from cdms_jax.inference.region import Region
-from cdms_jax.models.applying import compiled, each_seed, kernels_of, pooled
+from cdms_jax.models.applying import Kernels, compiled, each_seed, pooled
 from cdms_jax.models.base import Estimate, Model, Params
 from cdms_jax.table import derived
 from cdms_jax.table.intake import Intake
@@ -39,7 +39,7 @@ class Predictor:
     record: Record  # of the training table
     slips: ClockPolicy = field(default_factory=ClockPolicy)
     correct_gain: bool = True  # a choice for each prediction, which is not stored
-    _kernels: Callable[[Model], Any] = field(default_factory=lambda: kernels_of(prediction_kernel), repr=False)
+    _kernels: Kernels[Any] = field(default_factory=lambda: Kernels(prediction_kernel), repr=False)
 
     @functools.cached_property
     def required(self) -> tuple[str, ...]:
@@ -68,7 +68,7 @@ class Predictor:
 
     def estimate(self, x: Float[np.ndarray, "event feature"]) -> Estimate:
         """The seeds' mean, whose spread is σ."""
-        kernel = self._kernels(self.model)
+        kernel = self._kernels.of(self.model)
         estimate = runtime.over_rows(kernel, self._arrays, x)
         for rows, params in self.model.variants(self.params, x):
             others = runtime.over_rows(kernel, replace(self, params=params)._arrays, x[rows])

@@ -30,13 +30,22 @@ def compiled[T](model: Model, function: Callable[[Any, Any], T], *, sharded: boo
     return step_by_step
 
 
-def kernels_of[T](shared: "functools._lru_cache_wrapper[T]") -> Callable[[Model], T]:
+class Kernels[T]:
     """A cache for one training or one predictor, which draws on the `shared` one for built-in models only.
 
     A user's model stays equal to itself when a function that it calls is edited, as happens in a notebook.
     """
-    private = functools.cache(shared.__wrapped__)
-    return lambda model: (shared if own_object(model) is None else private)(model.for_prediction())
+
+    def __init__(self, shared: "functools._lru_cache_wrapper[T]") -> None:
+        self._shared = shared
+        self._private = functools.cache(shared.__wrapped__)
+
+    def of(self, model: Model) -> T:
+        return (self._shared if own_object(model) is None else self._private)(model.for_prediction())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A run may be sent to another process, without its programs."""
+        return Kernels, (self._shared,)
 
 
 def each_seed(model: Model, params: Params, x: Float[Array, "event feature"]) -> Estimate:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from cdms_jax.extraction.source import ExtractSettings, Input
 from cdms_jax.io.journal import Journal, Notebook, journal_for
 from cdms_jax.io.labels import Labels, LabelsInput
 from cdms_jax.io.paths import PathLike, as_path, as_paths
-from cdms_jax.io.tables.read import TableSettings, read_chunks
+from cdms_jax.io.tables.read import TableSettings, is_parquet, is_root, read_chunks
 from cdms_jax.io.tables.write import check_table_output
 from cdms_jax.pulses.calibration import Calibration
 from cdms_jax.settings import build, plain, preset
@@ -104,8 +105,14 @@ def _record_of(earlier: Earlier) -> Record:
         from cdms_jax.inference.checkpoint import read_record
 
         return read_record(path)
-    first_rows = next(read_chunks(path, TableSettings()))
-    return record_of_file(path, first_rows)
+    return record_of_file(path, None if is_parquet(path) or is_root(path) else _first_rows(path))
+
+
+def _first_rows(path: Path) -> pd.DataFrame | None:
+    """Their stamps show whether the record beside a CSV is its own. A file may also be kept for that record alone."""
+    with suppress(CdmsError):
+        return next(read_chunks(path, TableSettings()))
+    return None
 
 
 def extract_settings(

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -63,6 +63,7 @@ class Run:
     _predictions: pd.DataFrame | _Folder
     _trials: Trials | _Folder
     clocks: ClockLog | None = None  # the slips that were taken out of the training table
+    _sound_programs: set[str | None] = field(default_factory=set, init=False)
 
     def __repr__(self) -> str:
         return (
@@ -107,7 +108,7 @@ class Run:
         return predict.predict(self.predictor.correcting(align_clocks, correct_gain), data, settings)
 
     def require_usable(self) -> None:
-        require_usable(self.predictor.model, Fit(self.predictor.params, self.history))
+        require_usable(self.predictor.model, Fit(self.predictor.params, self.history), self._sound_programs)
 
     def features(self, table: pd.DataFrame) -> np.ndarray:
         """The array (event, feature) that `function` takes. `predictor.names` has the features' names."""

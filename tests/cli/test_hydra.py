@@ -123,21 +123,23 @@ def test_an_own_class_is_rerun_from_its_settings_and_again_once_edited(cli, proj
 
 def test_an_edit_counts_in_any_own_file_that_a_target_imports_and_in_no_other(tmp_path, monkeypatch):
     sources = {
-        "own_pack/__init__.py": "import numpy\nfrom .layers import WIDTH\ndef loss():\n    import own_space.deep",
+        "own_pack/__init__.py": "import functools, numpy\nfrom .layers import WIDTH\n"
+        "def plot():\n    import own_space.deep, own_stub\nloss = functools.partial(max, WIDTH)",
         "own_pack/layers.py": "from own_sizes import WIDTH",
         "own_sizes.py": "WIDTH = 3",
-        "own_space/deep.py": "raise SystemExit",
+        "own_space/deep.py": "def half_edited(",
         "own_pack/plots.py": "",
     }
     for name, text in sources.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "own_stub", type(sys)("own_stub"))
     loss = importlib.import_module("own_pack").loss
     for name, text in sources.items():
-        before = own_code.code_of(loss)
+        before = own_code.code_of("own_pack.loss", loss)
         (tmp_path / name).write_text(text + "\n# edited")
-        assert (own_code.code_of(loss) != before) == (name != "own_pack/plots.py"), name
+        assert (own_code.code_of("own_pack.loss", loss) != before) == (name != "own_pack/plots.py"), name
 
 
 def test_a_programming_error_in_a_job_keeps_its_traceback(project):

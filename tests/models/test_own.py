@@ -1,6 +1,8 @@
 """Users' own Flax modules, `Model` subclasses and scikit-learn regressors, through the Python API."""
 
+import copy
 from dataclasses import dataclass
+from multiprocessing.reduction import ForkingPickler
 
 import flax.linen as nn
 import jax
@@ -10,6 +12,7 @@ import optax
 import pytest
 
 import cdms_jax as cdms
+from cdms_jax import runtime
 from cdms_jax.io import journal
 from cdms_jax.models.networks.draws import Noise
 from cdms_jax.models.networks.own import OwnNetwork
@@ -217,6 +220,28 @@ def test_an_own_loss_and_schedule_decide_the_fit():
 def test_what_is_no_model_is_refused(model, message):
     with pytest.raises(cdms.CdmsError, match=message):
         cdms.train(TABLE, model=model, features=FEATURES, trainer={"epochs": 1})
+
+
+def test_the_stored_predictions_are_those_of_the_compiled_model():
+    """As earlier releases stored them. In bfloat16, one operation at a time rounds otherwise."""
+
+    class Narrow(nn.Module):
+        @nn.compact
+        def __call__(self, x, train):
+            return 30 * nn.Dense(1, dtype=jnp.bfloat16)(nn.gelu(nn.Dense(32, dtype=jnp.bfloat16)(x)))
+
+    run = cdms.train(TABLE, model=Narrow(), features=FEATURES, trainer={"epochs": 1}, split={"inner_folds": 0})
+    params = runtime.take(run.predictor.params, 0)
+    compiled = runtime.in_float64(jax.jit(run.predictor.model.predict), params, run.history["probe_features"][0])
+    np.testing.assert_array_equal(run.history["probe_positions"][0], compiled.position)
+
+
+@pytest.mark.parametrize("model", ["ols", Line()], ids=["built_in", "own"])
+def test_a_run_can_be_sent_to_another_process(model):
+    run = cdms.train(TABLE, model=model, features=FEATURES)
+    predicted = run.predict(TABLE)
+    assert ForkingPickler.dumps(run)
+    assert copy.deepcopy(run).predict(TABLE).equals(predicted)
 
 
 def test_code_that_is_edited_between_trainings_is_not_taken_for_the_old():

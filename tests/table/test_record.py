@@ -63,7 +63,7 @@ def test_templates_survive_a_merge_and_their_loss_is_refused(unusual, tmp_path):
 @pytest.mark.parametrize("beside", ["another table's record", "nothing"])
 def test_a_csv_is_no_calibration_without_its_own_record(unusual, table, tmp_path, beside):
     raw, other, _ = unusual
-    cdms.write_table(table, tmp_path / "a.csv")
+    cdms.write_table(table[:0], tmp_path / "a.csv")
     assert cdms.calibration_of(tmp_path / "a.csv").channels == tuple("ABCDF")
     other.to_csv(tmp_path / "a.csv", index=False)
     if beside == "nothing":

@@ -59,7 +59,7 @@ def train(
     )
     order = np.argsort(-data.train_counts, kind="stable")  # splits of like length share a group
     size = _group_size(learner, data)
-    program = (program_for if learner.is_built_in else program_for.__wrapped__)(learner)  # see `kernels_of`
+    program = (program_for if learner.is_built_in else program_for.__wrapped__)(learner)  # see `Kernels`
     with progress.task("Training", -(-len(order) // size) * trainer.epochs) as advance:
         job = _Job(learner, program, data, inputs, shared, current_journal(), advance, threading.Event())
         trained = runtime.over_groups(lambda places: job.train(order[places]), len(order), size, job.abandoned.set)

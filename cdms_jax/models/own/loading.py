@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from cdms_jax.errors import CdmsError, require
 from cdms_jax.models.base import Fit, Model
 from cdms_jax.models.own.adopting import adopted
-from cdms_jax.models.own.probe import has_probe, repeats_probe
+from cdms_jax.models.own.probe import has_probe, program_of, repeats_probe
 from cdms_jax.settings import OWN, flattened
 
 
@@ -29,15 +29,22 @@ class Unnamed(Model):
     predict = fit
 
 
-def require_usable(model: Model, fit: Fit) -> None:
-    """Before a prediction: the model must have been named, and its code must be that of its training."""
+def require_usable(model: Model, fit: Fit, passed: set[str | None]) -> None:
+    """Before a prediction: the model must have been named, and its code must be that of its training.
+
+    `passed` collects the programs that have repeated this fit's probe.
+    """
     if isinstance(model, Unnamed):
         _require_a_saved_fit(model, fit)
         model.fit()
+    if not has_probe(fit):
+        return
+    program = program_of(model, fit)
     require(
-        not has_probe(fit) or repeats_probe(model, fit),
+        (program and program in passed) or repeats_probe(model, fit),
         "The model's code has been edited since its training, and gives other positions. Train it again.",
     )
+    passed.add(program)
 
 
 def named_again(stand_in: Model, own: Any, fit: Fit, stored: Mapping[str, Any]) -> Model:
