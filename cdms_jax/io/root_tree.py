@@ -89,9 +89,11 @@ def _branches(source: Any) -> list[Any]:
 def _leaves_of(branch: Any) -> list[Leaf]:
     try:
         return list(_leaves(branch, (), (), branch.array(entry_stop=0).type.content))
-    except Exception:  # a C++ class that uproot cannot take apart holds nothing of ours
+    except Exception:  # a C++ class that uproot cannot take apart holds nothing of ours, but the cause may be damage
+        if isinstance(getattr(branch, "interpretation", None), uproot.AsDtype):
+            raise
         if isinstance(branch, uproot.TBranch) and branch.num_baskets:
-            branch.basket(0)  # raises if the cause is damage instead
+            branch.basket(0)
         return []
 
 

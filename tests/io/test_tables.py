@@ -152,6 +152,15 @@ def test_a_written_table_comes_back_exactly_with_its_record(table, tmp_path, nam
     assert again.attrs == table.attrs != {}
 
 
+def test_damage_among_a_parquet_files_numbers_is_refused(tmp_path):
+    path = tmp_path / "a.parquet"
+    values = np.random.default_rng(0).normal(size=1000)
+    cdms.write_table(pd.DataFrame({"PAr20": values}), path)
+    path.write_bytes(path.read_bytes().replace(values[500].tobytes(), bytes(8)))
+    with pytest.raises(CdmsError, match=r"a\.parquet: cannot be read .*checksum"):
+        cdms.read_table(path)
+
+
 def test_text_in_a_csv_cannot_become_a_formula(tmp_path):
     cdms.write_table(pd.DataFrame({"=head()": ["=cmd|x", "@a", "-3.5", "+b"], "y": -1.0}), tmp_path / "a.csv")
     raw = pd.read_csv(tmp_path / "a.csv", dtype=str)

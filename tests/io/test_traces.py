@@ -134,6 +134,17 @@ def test_a_harmed_root_file_loses_no_channel_unnoticed(tmp_path, harm, message):
         read(path)
 
 
+def test_a_damaged_dataset_beside_the_traces_is_not_taken_for_absent(tmp_path):
+    path = tmp_path / "a.h5"
+    with h5py.File(path, "w") as file:
+        file["traces"] = RAW
+        header = h5py.h5o.get_info(file.create_dataset("y", data=Y).id).addr
+    whole = path.read_bytes()
+    path.write_bytes(whole[:header] + bytes(16) + whole[header + 16 :])
+    with pytest.raises(CdmsError, match=r"a\.h5: cannot be read"):
+        read(path)
+
+
 def test_pytesdaq_agrees_with_pytesio(tmp_path):
     import pytesio
 

@@ -169,7 +169,9 @@ def _raw_chunks(path: Path, settings: TableSettings) -> Iterator[pa.Table]:
         import pyarrow.parquet
 
         with path.open("rb") as stream:
-            file = pyarrow.parquet.ParquetFile(stream, pre_buffer=False, buffer_size=2**18)
+            file = pyarrow.parquet.ParquetFile(
+                stream, pre_buffer=False, buffer_size=2**18, page_checksum_verification=True
+            )
             batches = file.iter_batches(1 + _CHUNK_VALUES // max(1, len(file.schema_arrow)))
             yield from (pa.Table.from_batches([batch]) for batch in batches)
     elif is_root(path):

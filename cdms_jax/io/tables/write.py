@@ -93,7 +93,8 @@ def _write_parquet(pieces: Iterator[pa.Table], schema: pa.Schema, path: Path) ->
     import pyarrow.parquet
 
     labels = [field.name for field in schema if not pa.types.is_floating(field.type)]
-    with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=labels) as writer:
+    options = {"use_dictionary": labels, "write_page_checksum": True}
+    with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, schema, **options) as writer:
         for piece in pieces:
             writer.write_table(piece, row_group_size=2**16)
 

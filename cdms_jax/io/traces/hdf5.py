@@ -19,13 +19,13 @@ _CHUNK_CACHE_BYTES = 2**26
 def open_hdf5(path: Path, settings: ReadSettings) -> Iterator[Traces]:
     with h5py.File(path, "r", rdcc_nbytes=_CHUNK_CACHE_BYTES) as file:
         name = settings.dataset or "traces"
-        dataset = file.get(name)
+        dataset = _member(file, name)
         if not isinstance(dataset, h5py.Dataset):
             if not pytesdaq.groups_in(file):
                 raise CdmsError(f"has no dataset {name!r}. Name one with traces.dataset; {_candidates(file)}.")
             yield pytesdaq.read(file, settings.dataset)
             return
-        beside = {key: dataset.parent.get(key) for key in PER_EVENT}
+        beside = {key: _member(dataset.parent, key) for key in PER_EVENT}
         columns = {key: value for key, value in beside.items() if isinstance(value, h5py.Dataset)}
         owners = (file, dataset.parent, dataset)
         stated = {key: owner.attrs[key] for owner in owners for key in STATED if key in owner.attrs}
@@ -33,6 +33,11 @@ def open_hdf5(path: Path, settings: ReadSettings) -> Iterator[Traces]:
             plain = dataset.file == file and _is_plain(dataset)
             array = Stored(stream.fileno(), dataset.id.get_offset(), dataset.shape, dataset.dtype) if plain else dataset
             yield from_array("HDF5", array, stated, columns, simulated="simulated" in file.attrs)
+
+
+def _member(group: h5py.Group, name: str) -> h5py.HLObject | None:
+    """`get` would also give None for one that is damaged."""
+    return group[name] if name in group else None
 
 
 def _is_plain(dataset: h5py.Dataset) -> bool:
