@@ -16,7 +16,9 @@ _ALIASES = {
     "time[s]": "time",
 }
 _MILLIMETRES = re.compile(r"[\s_]*[(\[]?\s*mm\s*[)\]]?$")
-_WITH_A_UNIT = re.compile(r"([xyz])[\s_]*[\s_(\[]\s*(?:[cmuµ]?m|in|inch|inches)\s*[)\]]?")
+_PLACE = r"(?:source|src|stage|pos|position|coord|coordinate)"
+_UNIT = r"(?:[cmuµ]?m|in|inch|inches)"
+_A_COORDINATE = re.compile(rf"(?:{_PLACE}[\W_]*)*([xyz])(?:[\W_]*{_PLACE})*(?:[\W_]+(?:in\s+)?{_UNIT})?[)\]\s]*")
 
 
 def label_name(name: object) -> str:
@@ -26,9 +28,9 @@ def label_name(name: object) -> str:
 
 
 def require_named_coordinates(table: pd.DataFrame) -> None:
-    """A coordinate under a name such as `y (cm)` would be passed over, and its positions taken for one."""
+    """A coordinate under a name such as `y (cm)` or `x_pos` would be passed over, and its positions taken for one."""
     for name in table:
-        if (match := _WITH_A_UNIT.fullmatch(name.lower())) and match[1] not in table:
+        if (match := _A_COORDINATE.fullmatch(name.lower())) and match[1] not in table:
             require(
                 table[name].nunique() < 2,
                 f"its column {name} looks like a coordinate. Give it in mm under the name {match[1]}, or drop it.",

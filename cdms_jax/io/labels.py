@@ -21,6 +21,7 @@ type LabelsInput = PathLike | pd.DataFrame
 
 EVENT_KEYS = ("event_number", "event")
 _SPREADSHEET_DAYS = (36526, 73051)  # the years 2000 to 2099
+_YEARS = (1970, 2200)  # a time of day such as 0900 would pass for a year
 _MOST_DAYS = 200  # that a scan takes; none is over in as many seconds
 _COORDINATE = re.compile(r"(?<![a-z])([xyz](pos|position)?|radius)(?![a-z])")  # as a word of a column's name
 
@@ -59,13 +60,20 @@ class Labels:
 
     def only(self, rows: list[int], what: object) -> dict[str, float]:
         """The labels of a file or a series, which must have one row."""
-        require(rows, f"{self.name}: has no row for {what}.")
+        self.require_rows(rows, what)
         values = self.values.iloc[rows]
         positions = values.drop(columns="time", errors="ignore")
         agree = len(positions.drop_duplicates()) == 1
         require(agree, f"{self.name}: has {len(rows)} rows for {what}, with different positions.")
         require(np.isfinite(positions).all(axis=None), f"{self.name}: gives no position for {what}.")
         return {str(name): float(value) for name, value in values.min().items()}
+
+    def require_rows(self, rows: list[int], what: object) -> None:
+        if not rows:
+            series = (f"{number:.0f}" for number in self.table.get("series", ()) if np.isfinite(number))
+            files = (entry for named in self._by_name.values() for entry in named)
+            names = listed(dict.fromkeys([*files, *series]), 3)
+            raise CdmsError(f"{self.name}: has no row for {what}. Its rows are for {names or 'nothing'}.")
 
     def _rows_of(self, file: Path) -> list[int]:
         whole = Path(os.path.abspath(file))  # noqa: PTH100  (resolving would lose a link's own name)
@@ -100,7 +108,11 @@ def _tidied(table: pd.DataFrame) -> pd.DataFrame:
     renamed = {name: label_name(name) for name in table if label_name(name) not in table}
     others = [name for name in table.select_dtypes("number") if label_name(name) not in TARGETS]
     table = tidy_frame(table.rename(columns=renamed))
-    if any(ours == "y" and name.strip().lower() == "position" for name, ours in renamed.items()):
+    empty = [
+        name for name in (*TARGETS, *EVENT_KEYS) if name in table and (table[name].isna() | table[name].eq("")).all()
+    ]
+    table = table.drop(columns=empty)
+    if "y" in table and any(ours == "y" and name.strip().lower() == "position" for name, ours in renamed.items()):
         _require_millimetres(table["y"], others)
     require(
         {"file", "series", *EVENT_KEYS} & set(table) and set(TARGETS) & set(table),
@@ -135,6 +147,6 @@ def _seconds(times: pd.Series) -> pd.Series:
         return times.astype(float)
     text = times.astype("string").str.strip().replace("", None)
     dates = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
-    if len(unread := text[dates.isna() & text.notna()]):
+    if len(unread := text[~dates.dt.year.between(*_YEARS) & text.notna()]):
         raise CdmsError(f"has the time {unread.iloc[0]!r}. Times must be seconds, or dates such as 2024-04-17 13:05.")
     return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds()

@@ -49,10 +49,8 @@ def read_files(files: list[Path], settings: TableSettings, labels: LabelsInput |
         record = joined(records)
     if len(files) == 1:
         return record.attach(parts[files[0]])
-    table = pd.concat([part.drop(columns=stamp_columns(part)) for part in parts.values()], ignore_index=True)
-    if "file" not in table:
-        table["file"] = np.repeat([str(path) for path in files], [len(part) for part in parts.values()])
-    return record.attach(table)
+    named = (part if "file" in part else part.assign(file=str(path)) for path, part in parts.items())
+    return record.attach(pd.concat([part.drop(columns=stamp_columns(part)) for part in named], ignore_index=True))
 
 
 def record_of_file(path: Path, rows: pd.DataFrame | None = None) -> Record:

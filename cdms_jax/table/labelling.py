@@ -21,12 +21,14 @@ def labelled(table: pd.DataFrame, labels: LabelsInput | None) -> pd.DataFrame:
 
 def labelled_files(parts: Mapping[Path, pd.DataFrame], labels: Labels) -> dict[Path, pd.DataFrame]:
     """Here a row may also name a table's own file."""
-    found = zip(parts.items(), labels.rows_of_files(list(parts)), strict=True)
+    found = list(zip(parts.items(), labels.rows_of_files(list(parts)), strict=True))
+    named_inside = (file for (_, part), rows in found if not rows for file in _by_file(_keys(part)))
+    labels.rows_of_files([Path(file) for file in named_inside])  # refuses a row that fits files of two tables
     return {path: _with_labels(part, labels, rows, path) for (path, part), rows in found}
 
 
 def _with_labels(table: pd.DataFrame, labels: Labels, own_rows: list[int], name: object) -> pd.DataFrame:
-    keys = table.rename(columns={column: label_name(column) for column in table if label_name(column) not in table})
+    keys = _keys(table)
     event_key = next((key for key in EVENT_KEYS if key in labels.table), None)
     values = np.full((len(table), labels.values.shape[1]), np.nan)
     for what, events, rows in _groups(keys, labels, own_rows, name):
@@ -50,19 +52,33 @@ def _groups(
     everything = np.arange(len(table))
     if own_rows or not {"file", "series"} & set(labels.table):
         return [(name, everything, own_rows or list(range(len(labels.table))))]
-    by_file = table.groupby(table["file"], observed=True).indices if "file" in table else {}
-    rows = labels.rows_of_files([Path(str(file)) for file in by_file])
-    if "series" in table and "series" in labels.table and not (rows and all(rows)):
-        by_series = table.groupby(series_numbers(table["series"])).indices
-        return [(f"the series {one:.0f}", events, labels.rows_of_series(one)) for one, events in by_series.items()]
-    return list(zip(by_file, by_file.values(), rows, strict=True)) or [(name, everything, [])]
+    by_file = _by_file(table)
+    of_files = list(zip(by_file, by_file.values(), labels.rows_of_files(list(map(Path, by_file))), strict=True))
+    if "series" not in table or "series" not in labels.table:
+        return [*of_files] or [(name, everything, [])]
+    series = series_numbers(table["series"]).copy()
+    of_files = [(file, events, rows) for file, events, rows in of_files if rows or np.isnan(series[events]).all()]
+    for _, events, _ in of_files:  # a file's own row beats that of its series
+        series[events] = np.nan
+    by_series = table.groupby(series).indices
+    of_series = [(f"the series {one:.0f}", events, labels.rows_of_series(one)) for one, events in by_series.items()]
+    return [*of_files, *of_series] or [(name, everything, [])]
+
+
+def _keys(table: pd.DataFrame) -> pd.DataFrame:
+    return table.rename(columns={column: label_name(column) for column in table if label_name(column) not in table})
+
+
+def _by_file(table: pd.DataFrame) -> dict[str, np.ndarray]:
+    groups = table.groupby(table["file"], observed=True).indices if "file" in table else {}
+    return {str(file): events for file, events in groups.items()}
 
 
 def _of_events(
     table: pd.DataFrame, events: np.ndarray, labels: Labels, rows: list[int], key: str, what: object
 ) -> np.ndarray:
     """An event without a row has no position."""
-    require(rows, f"{labels.name}: has no row for {what}.")
+    labels.require_rows(rows, what)
     require(key in table or key == "event", f"{labels.name}: goes by {key}, which is no column of {what}.")
     numbers = table[key].to_numpy()[events] if key in table else events
     values = labels.values.iloc[rows].set_axis(labels.table[key].iloc[rows])
@@ -70,5 +86,10 @@ def _of_events(
     require(
         pd.Index(numbers).dropna().is_unique,
         f"{labels.name}: goes by {key}, which repeats in {what}. Add a column file or series.",
+    )
+    names_its_file = bool({"file", "series"} & set(labels.table))
+    require(
+        not names_its_file or values.index.isin(numbers).any(),
+        f"{labels.name}: its column {key} names no event of {what}. Without that column, a row labels them all.",
     )
     return values.reindex(numbers).to_numpy()

@@ -1,9 +1,12 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import cdms_jax as cdms
 from cdms_jax import CdmsError
+from cdms_jax.io.labels import Labels
 from tests import samples
 
 
@@ -45,6 +48,56 @@ def test_one_row_never_labels_two_files(traces, tmp_path):
         np.save(path, traces[number::2])
     with pytest.raises(CdmsError, match=r"one row fits both .*a/run0\.npy and .*b/run0\.npy"):
         cdms.extract(paths, labels=pd.DataFrame({"file": ["run0.npy"], "y": [0]}))
+
+
+def tables_of(folder, *columns):
+    paths = [folder / f"table{number}.csv" for number in range(len(columns))]
+    for path, some in zip(paths, columns, strict=True):
+        pd.DataFrame(some).to_csv(path, index=False)
+    return paths
+
+
+def test_one_row_never_labels_files_that_two_tables_name(tmp_path):
+    paths = tables_of(tmp_path, *({"file": [f"day{day}/run0.h5"], "event": [0]} for day in (1, 2)))
+    with pytest.raises(CdmsError, match="one row fits both day1/run0"):
+        cdms.read_table(paths, labels=pd.DataFrame({"file": ["run0.h5"], "y": [0]}))
+
+
+def test_joined_tables_all_say_where_their_rows_came_from(tmp_path):
+    paths = tables_of(tmp_path, {"file": ["a.h5"], "y": [0]}, {"event": [0], "y": [1]}, {"event": [0], "y": [2]})
+    assert cdms.read_table(paths)["file"].tolist() == ["a.h5", *map(str, paths[1:])]
+
+
+def test_some_files_may_go_by_name_and_others_by_series(tmp_path):
+    paths = tables_of(tmp_path, {"file": ["a.h5", "b.h5", "c.h5"], "series": [7, None, 7]})
+    labels = pd.DataFrame({"file": [None, "b.h5", "c.h5"], "series": [7, None, None], "y": [1, 2, 3]})
+    assert cdms.read_table(paths, labels=labels)["y"].tolist() == [1, 2, 3]
+    with pytest.raises(CdmsError, match=r"no row for b\.h5\. Its rows are for c\.h5, 7"):
+        cdms.read_table(paths, labels=labels.drop(1))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("file,y,event,z\ntable0.csv,-42,,", None),
+        ("Position scan in y\nfile,y,note\ntable0.csv,-42,after LN2 fill", None),
+        ("file,y,Event\ntable0.csv,-42,500", "names no event of"),
+        ("file,y,time\ntable0.csv,-42,0900", "Times must be seconds, or dates"),
+    ],
+)
+def test_a_logbook_gives_the_position_or_names_its_fault(tmp_path, text, message):
+    paths = tables_of(tmp_path, {"event": [0], "PAr20": [0.0]})
+    (tmp_path / "labels.csv").write_text(text)
+    with pytest.raises(CdmsError, match=message) if message else nullcontext():
+        assert cdms.read_table(paths, labels=tmp_path / "labels.csv")["y"].tolist() == [-42]
+
+
+@pytest.mark.parametrize("name", ["X position (mm)", "x_pos", "x / mm", "source_x_mm", "PosX", "x in cm"])
+def test_a_second_coordinate_under_another_name_is_not_passed_over(name):
+    labels = pd.DataFrame({"file": ["a", "b"], "y": [0, 1], "x-ray (keV)": [6, 14], "max": [1, 2], "x_pred": [1, 2]})
+    assert list(Labels(labels).values) == ["y"]
+    with pytest.raises(CdmsError, match="looks like a coordinate"):
+        Labels(labels.assign(**{name: [3, 4]}))
 
 
 def test_raw_files_are_labelled_by_series(traces, tmp_path):

@@ -94,7 +94,8 @@ def _find_header(head: list[str]) -> tuple[int, str]:
         number, separator = choice
         names = _names(head[number], separator)
         fits = len(names) > 1 and any(abs(width - len(names)) <= 1 for width in widths[separator])
-        return fits, sum(is_known(canonical(label_name(name))) for name in names), not _COMMENT.match(head[number])
+        known = set(filter(is_known, (canonical(label_name(name)) for name in names)))
+        return fits, len(known), not _COMMENT.match(head[number])
 
     wordy = [number for number, line in enumerate(head) if number == 0 or _WORDY.search(line)]
     return max(itertools.product(wordy, _SEPARATORS), key=merit)

@@ -41,7 +41,7 @@ def require_usable(model: Model, fit: Fit, passed: set[str | None]) -> None:
         return
     program = program_of(model, fit)
     require(
-        (program and program in passed) or repeats_probe(model, fit),
+        (program is not None and program in passed) or repeats_probe(model, fit),
         "The model's code has been edited since its training, and gives other positions. Train it again.",
     )
     passed.add(program)
