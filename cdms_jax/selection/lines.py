@@ -36,6 +36,13 @@ def find_scale(total: np.ndarray, lines_kev: tuple[float, ...], window: float) -
     return float(np.exp(scales[best]) * (1 + np.median(offsets[np.abs(offsets) < window])))
 
 
+def mismatch(energy: np.ndarray, lines_kev: tuple[float, ...], window: float) -> float:
+    """By how much the peaks differ in their offsets from their lines, as a share of the energy."""
+    offsets = (energy / line - 1 for line in lines_kev)
+    peaks = [one[np.abs(one) < window] for one in offsets]
+    return float(np.ptp([np.median(peak) for peak in peaks if len(peak)] or [0]))
+
+
 def nearest_line(energy: np.ndarray, lines_kev: tuple[float, ...]) -> np.ndarray:
     lines = np.array(lines_kev)
     return lines[np.abs(energy[:, None] / lines - 1).argmin(axis=1)]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cdms_jax.errors import listed, require
-from cdms_jax.selection import cuts
+from cdms_jax.selection import cuts, lines
 from cdms_jax.selection.clock_log import ClockLog, name_of
 from cdms_jax.selection.clocks import Alignment
 from cdms_jax.selection.columns import with_columns
@@ -24,6 +24,8 @@ from cdms_jax.selection.witnesses import Witnesses
 from cdms_jax.table.record import Record
 
 _OWN_ENERGY = "energy_given"
+_MOST_MISMATCH = 0.03
+_ROUNDING = 1e-6  # of a table that was saved in float32
 
 _log = logging.getLogger(__name__)
 
@@ -40,6 +42,7 @@ class Selection(NamedTuple):
 def select_events(table: pd.DataFrame, settings: SelectSettings) -> Selection:
     """`table` is tidy."""
     scan = SourceRuns.of(table, settings)
+    has_our_energy = _has_our_energy(table, scan)
     clocks = None
     if settings.align_clocks and (alignment := Alignment.of(table)):
         table = alignment.table()
@@ -54,9 +57,11 @@ def select_events(table: pd.DataFrame, settings: SelectSettings) -> Selection:
     scales = scan.scales(total, settings.energy_window or ENERGY_WINDOW)
     made = _cuts(quantities, total, scales, scan)
     notes = _notes(table, scan, quantities, scales, found_drift)
+    if lines.mismatch(total / scales, settings.lines_kev, ENERGY_WINDOW) > _MOST_MISMATCH:
+        notes.append("The peaks' ratios do not fit lines_kev, so the energies may be wrong. Is this another source?")
     for note in notes:
         _log.warning(note)
-    energy = _energy_columns(table, total / scales) if np.isfinite(scales).any() else {}
+    energy = _energy_columns(table, total / scales, has_our_energy)
     table = with_columns(table, energy | {"cuts": cuts.as_text(made, table)})
     stored = _to_store(scan, made, total, found_drift)
     if stored.gains_need_labels:
@@ -64,9 +69,23 @@ def select_events(table: pd.DataFrame, settings: SelectSettings) -> Selection:
     return Selection(table, made, clocks, found_drift, stored, notes)
 
 
-def _energy_columns(table: pd.DataFrame, energy: np.ndarray) -> dict[str, np.ndarray]:
-    """An energy that no earlier selection wrote is the user's own, and is kept under another name."""
-    is_own = "energy" in table and _OWN_ENERGY not in table and not Record.of(table).selection
+def _has_our_energy(table: pd.DataFrame, scan: SourceRuns) -> bool:
+    """Whether an earlier selection wrote the column `energy`, which is then in proportion to the summed amplitude."""
+    if "energy" not in table or not Record.of(table).selection:
+        return False
+    amplitudes = cuts.of_channels(table, scan.channels, "amp")
+    if amplitudes is None:
+        return False
+    ratios = (table["energy"] / amplitudes.sum(axis=1)).to_numpy()
+    changes = pd.Series(np.concatenate([ratios[rows] for rows in scan.runs] or [[]])).dropna().pct_change().abs()
+    return _OWN_ENERGY in table or changes.median() < _ROUNDING
+
+
+def _energy_columns(table: pd.DataFrame, energy: np.ndarray, has_ours: bool) -> dict[str, np.ndarray]:
+    """The user's own energy is kept: under another name, if the lines give one too."""
+    if not has_ours and np.isnan(energy).all():
+        return {}
+    is_own = "energy" in table and _OWN_ENERGY not in table and not has_ours
     return {"energy": energy} | ({_OWN_ENERGY: table["energy"].to_numpy()} if is_own else {})
 
 

@@ -78,6 +78,33 @@ def test_lines_that_are_not_resolved_cut_nothing(scan, caplog):
     assert "lines were not found" in caplog.text
 
 
+@pytest.mark.parametrize(("factor", "after"), [(1.12, 500), (1.15, 800), (0.8, 100), (17.7 / 14, 333)])
+def test_a_jump_of_the_gain_costs_no_event_and_swaps_no_line(faulty, caplog, factor, after):
+    truth, table, steady, _ = faulty
+    late = (truth["y"] == truth["y"].iloc[2500]) & (truth.groupby("y").cumcount() >= after)
+    amplitudes = table.filter(regex="amp|integral").mul(np.where(late, factor, 1), axis=0)
+    selected = cdms.select(table.assign(**amplitudes))
+    kept, kept_before = ((one["flags"] + one["cuts"]) == "" for one in (selected, steady))
+    assert kept[late].sum() > 0.95 * kept_before[late].sum()
+    assert ((selected["energy"] / truth["energy_kev"] - 1)[kept & ~truth["background"]].abs() > 0.1).sum() <= 2
+    assert caplog.text.count("The gain jumps") == 1
+
+
+def test_another_sources_lines_are_pointed_out(table, caplog):
+    energy = cdms.select(table)["energy"]
+    assert "lines_kev" not in caplog.text
+    cdms.select(table.assign(**table.filter(regex="amp|integral").mul(np.where(energy > 16, 0.95, 1), axis=0)))
+    assert "ratios do not fit lines_kev" in caplog.text
+
+
+def test_a_second_selection_replaces_our_energy_and_never_the_users(table):
+    unseen = {"lines_kev": (14.0, 17.7, 59.5)}
+    assert cdms.select(cdms.select(table), **unseen)["energy"].isna().all()
+    without_lines = cdms.select(table.assign(energy=5.0), **unseen)
+    assert (cdms.select(without_lines, **unseen)["energy"] == 5).all()
+    assert (cdms.select(without_lines)["energy_given"] == 5).all()
+
+
 def test_steady_gains_are_left_alone(table):
     assert (cdms.select(table).filter(like="gain") - 1).abs().max(axis=None) < 0.01
 
