@@ -129,12 +129,7 @@ def plan(
         with open_source(item, settings, expected) as source:
             sources.append(source)
     first = sources[0]
-    for other in sources:
-        require(
-            other.sample_rate_hz == first.sample_rate_hz,
-            f"{other.name}: is sampled at {other.sample_rate_hz:g} Hz, but {first.name} at "
-            f"{first.sample_rate_hz:g} Hz. Extract them apart.",
-        )
+    _require_alike(sources)
     wirings = together({source.name: (source.traces, source.wiring) for source in sources})
     wired = [Wired(*one) for one in zip(inputs, wirings, (source.pulse_offset for source in sources), strict=True)]
     if first.traces.ports and first.wiring.guessed:
@@ -154,6 +149,24 @@ def plan(
         simulated=any(source.traces.simulated for source in sources),
     )
     return Extraction(wired, settings, expected, calibration, record)
+
+
+def _require_alike(sources: list[Source]) -> None:
+    first, *others = sources
+    for other in others:
+        require(
+            other.sample_rate_hz == first.sample_rate_hz,
+            f"{other.name}: is sampled at {other.sample_rate_hz:g} Hz, but {first.name} at "
+            f"{first.sample_rate_hz:g} Hz. Extract them apart.",
+        )
+        require(
+            other.traces.unit == first.traces.unit or not first.settings.amplitudes,
+            f"{other.name}: gives amplitudes in {other.traces.unit}, but {first.name} in {first.traces.unit}. "
+            "Extract them apart.",
+        )
+    detectors = sorted({source.traces.detector_id for source in sources if source.traces.detector_id is not None})
+    if len(detectors) > 1:
+        _log.warning("The files are of the detectors %s, and are measured as if of one.", listed(detectors))
 
 
 def _as_before(

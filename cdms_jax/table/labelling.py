@@ -87,9 +87,9 @@ def _of_events(
         pd.Index(numbers).dropna().is_unique,
         f"{labels.name}: goes by {key}, which repeats in {what}. Add a column file or series.",
     )
-    names_its_file = bool({"file", "series"} & set(labels.table))
+    is_one_row_a_file = len(rows) == 1 and bool({"file", "series"} & set(labels.table))
     require(
-        not names_its_file or values.index.isin(numbers).any(),
+        not is_one_row_a_file or values.index.isin(numbers).any(),
         f"{labels.name}: its column {key} names no event of {what}. Without that column, a row labels them all.",
     )
     return values.reindex(numbers).to_numpy()

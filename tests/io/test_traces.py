@@ -145,6 +145,42 @@ def test_a_damaged_dataset_beside_the_traces_is_not_taken_for_absent(tmp_path):
         read(path)
 
 
+def tes_file(path, *, indices=(0, 1), with_norm=True, untimed=()):
+    with h5py.File(path, "w") as file:
+        group = file.create_group("adc1")
+        group.attrs.update(adc_channel_indices=indices, adc_conversion_factor=[[0, 2e-4]] * 2, sample_rate=1.25e6)
+        if with_norm:
+            file.create_group("detconfig1").attrs.update(channel_list=[0, 1], close_loop_norm=[5e4, 5e4])
+        for number, event in enumerate(RAW[:3, :2], 1):
+            group[f"event_{number}"] = event
+            if number not in untimed:
+                group[f"event_{number}"].attrs["event_time"] = 10.0 * number
+    return path
+
+
+def test_pytesdaq_files_in_other_units_are_named_and_not_joined(tmp_path):
+    volts = tes_file(tmp_path / "b.hdf5", with_norm=False)
+    assert "in volts" in read(volts)[0].notes["unit"]
+    with pytest.raises(CdmsError, match=r"b\.hdf5: gives amplitudes in volts, but .*a\.hdf5 in amperes"):
+        cdms.extract([tes_file(tmp_path / "a.hdf5"), volts])
+    with pytest.raises(CdmsError, match="name 1 inputs, for 2"):
+        read(tes_file(tmp_path / "c.hdf5", indices=[0]))
+
+
+@pytest.mark.parametrize("untimed", [1, 3])
+def test_a_pytesdaq_event_without_a_time_costs_no_other_its_own(tmp_path, untimed):
+    (batch,) = read(tes_file(tmp_path / "a.hdf5", untimed=[untimed]))[2]
+    np.testing.assert_array_equal(batch.columns["time"], [np.nan if n == untimed else 10 * n for n in (1, 2, 3)])
+
+
+def test_files_of_different_detectors_are_pointed_out(tmp_path, caplog):
+    paths = [tmp_path / f"{number}.mid" for number in (1, 2)]
+    for number, path in enumerate(paths, 1):
+        path.write_bytes(samples.revd_file(RAW, detectors=(number,)))
+    cdms.extract(paths, amplitudes=False)
+    assert "of the detectors 1, 2" in caplog.text
+
+
 def test_pytesdaq_agrees_with_pytesio(tmp_path):
     import pytesio
 

@@ -18,6 +18,7 @@ MOST_SAMPLES = 2**20
 MOST_EVENT_SAMPLES = 2**22
 MOST_RECORD_BYTES = 2**28
 MOST_LAYOUTS = 8  # each length of trace needs its own compiled program
+COUNTS = "counts"
 FEWEST_SAMPLES = 32
 SLAB_BYTES = 2**25
 PER_EVENT = (*TARGETS, "time", *IDENTITY, "read_out")  # arrays beside the traces; NaN where a file has none
@@ -59,8 +60,10 @@ class Traces:
     loaders: Callable[[int], Iterator[Loader]]
     seekable: bool = True  # whether a batch that is passed over costs nothing
     gains: np.ndarray | None = None  # physical units for each count, by channel
+    unit: str = COUNTS  # of the amplitudes
     ports: tuple[int, ...] = ()  # the digitiser's own number for each channel, where channels have no fixed place
     detector_type: int | None = None  # as RevD states it
+    detector_id: int | None = None  # likewise
     read_index: Callable[[], Index] | None = None  # where the columns can be had without the traces
     simulated: bool = False
     notes: dict[str, str] = field(default_factory=dict)  # what reading has found amiss, by topic

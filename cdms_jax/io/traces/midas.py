@@ -42,6 +42,7 @@ class _Survey(NamedTuple):
     ports: tuple[int, ...]
     layout: Layout
     detector_type: int | None
+    detector_id: int | None
 
 
 @contextmanager
@@ -79,6 +80,7 @@ def open_midas(path: Path, settings: ReadSettings) -> Iterator[Traces]:
         seekable=False,
         ports=ports,
         detector_type=survey.detector_type,
+        detector_id=None if survey.detector_type is None else survey.detector_id,
         read_index=index,
         notes=notes,
     )
@@ -94,7 +96,7 @@ def _survey(path: Path, detector_id: int | None, *version: object) -> _Survey:
         read_out = (one for one in _of_detector(triggers, detector_id) if one.layout.samples >= FEWEST_SAMPLES)
         for one in itertools.islice(read_out, _MOST_SURVEYED):
             kind = others if is_random(one.trigger_type) or is_test_signal(one.trigger_type) else physics
-            kind.append(_Survey(tuple(one.traces), one.layout, one.detector_type))
+            kind.append(_Survey(tuple(one.traces), one.layout, one.detector_type, one.detector))
             if len(physics) == _SURVEYED_PHYSICS:
                 break
     seen = physics or others

@@ -9,10 +9,11 @@ from jaxtyping import Float
 
 from cdms_jax.errors import listed, require
 from cdms_jax.io.buffers import empty_aligned
-from cdms_jax.io.traces.base import TRIGGER_FIRST, Batch, Traces, as_text, in_slices, stated_detector
+from cdms_jax.io.traces.base import COUNTS, TRIGGER_FIRST, Batch, Traces, as_text, in_slices, stated_detector
 
 _EVENT_ATTRIBUTES = {"time": "event_time", "event_number": "event_num"}
 _LONGEST_UNTRIGGERED_S = 0.5
+_AMPERES = "amperes"
 
 
 def groups_in(file: h5py.File) -> list[str]:
@@ -30,15 +31,17 @@ def read(file: h5py.File, name: str | None) -> Traces:
     channels, samples = (1, *first.shape)[-2:]
     _require_triggered(group, samples)
     inputs = np.ravel(group.attrs.get("adc_channel_indices", np.arange(channels)))
-    gains = _gains(group, inputs)
+    require(len(inputs) == channels, f"its adc_channel_indices name {len(inputs)} inputs, for {channels} in an event.")
+    gains, unit = _gains(group, inputs)
     # An input such as a TTL line has no closed-loop gain, and is no channel of the detector.
-    rows = np.arange(channels) if gains is None or not np.isfinite(gains).any() else np.flatnonzero(np.isfinite(gains))
+    rows = np.arange(channels) if gains is None else np.flatnonzero(np.isfinite(gains))
     attributes = {
         "channels": [_channel_name(group, index) for index in inputs[rows]],
         "sample_rate": group.attrs.get("sample_rate"),
         "pretrigger_samples": group.attrs.get("nb_samples_pretrigger") or None,
     }
-    kept = {column: key.encode() for column, key in _EVENT_ATTRIBUTES.items() if key in first.attrs}
+    stated = {*first.attrs, *group[f"event_{numbers[-1]}"].attrs}
+    kept = {column: key.encode() for column, key in _EVENT_ATTRIBUTES.items() if key in stated}
     series = {"series": float(np.ravel(file.attrs["series_num"])[0])} if "series_num" in file.attrs else {}
     turn = threading.Lock()  # or threads would hand h5py's own lock to and fro at every event
 
@@ -52,6 +55,8 @@ def read(file: h5py.File, name: str | None) -> Traces:
                 require(event.shape == first.shape, f"event_{number} has shape {event.shape}, unlike the first.")
                 event.read(h5py.h5s.ALL, h5py.h5s.ALL, traces[row])
                 for column, key in kept.items():
+                    if not h5py.h5a.exists(event, key):
+                        continue
                     attribute = h5py.h5a.open(event, key)
                     require(attribute.shape in ((), (1,)), f"event_{number} has more than one {key.decode()}.")
                     attribute.read(columns[column][row : row + 1])
@@ -66,8 +71,13 @@ def read(file: h5py.File, name: str | None) -> Traces:
         first.dtype,
         stated_detector({key: value for key, value in attributes.items() if value is not None}, len(rows)),
         in_slices(load, len(numbers)),
-        gains=gains[rows] if gains is not None and np.isfinite(gains).any() else None,
+        gains=None if gains is None else gains[rows],
+        unit=unit,
     )
+    if unit != _AMPERES:
+        traces.notes["unit"] = f"does not state the gains that give amperes, so its amplitudes are in {unit}."
+    if not name and len(groups := groups_in(file)) > 1:
+        traces.notes["groups"] = f"has the groups {listed(groups)}. Only adc1 is read, unless traces.dataset is set."
     if others := [_channel_name(group, index) for index in np.delete(inputs, rows)]:
         traces.notes["left out"] = f"its input {listed(others)} has no closed-loop gain, and is left out."
     declared = int(np.ravel(group.attrs.get("nb_events", 0))[0])
@@ -109,16 +119,20 @@ def _channel_name(group: h5py.Group, index: int) -> str:
     return f"CH{index}"
 
 
-def _gains(group: h5py.Group, inputs: np.ndarray) -> Float[np.ndarray, " channel"] | None:
-    """Amperes for each count: the linear term of the ADC's polynomial over the closed-loop gain, or NaN without one."""
+def _gains(group: h5py.Group, inputs: np.ndarray) -> tuple[Float[np.ndarray, " channel"] | None, str]:
+    """What a count is, and in which unit: the linear term of the ADC's polynomial, over any closed-loop gain.
+
+    An input without that gain, among others that have one, gets NaN.
+    """
     polynomials = group.attrs.get("adc_conversion_factor")
     if polynomials is None:
-        return None
+        return None, COUNTS
     volts = np.reshape(polynomials, (len(inputs), -1))[:, 1].astype(float)
     settings = group.file.get(group.name.replace("adc", "detconfig"), group.file.get("detconfig1"))
     if settings is None or "close_loop_norm" not in settings.attrs:
-        return volts
+        return volts, "volts"
     norms = dict(
         zip(np.ravel(settings.attrs["channel_list"]), np.ravel(settings.attrs["close_loop_norm"]), strict=True)
     )
-    return volts / np.array([float(norms.get(index, np.nan)) or np.nan for index in inputs])
+    amperes = volts / np.array([float(norms.get(index, np.nan)) or np.nan for index in inputs])
+    return (amperes, _AMPERES) if np.isfinite(amperes).any() else (None, COUNTS)
