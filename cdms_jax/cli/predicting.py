@@ -4,14 +4,15 @@ from argparse import Namespace
 from dataclasses import replace
 
 from cdms_jax.cli import console, overrides, targets
-from cdms_jax.cli.folders import output_folder
+from cdms_jax.cli.folders import RUNS, output_folder
 from cdms_jax.cli.preparing import table_settings
 from cdms_jax.errors import blame, listed, require
 from cdms_jax.evaluation.fiducial import FIDUCIAL_MM
 from cdms_jax.extraction.source import ExtractSettings
+from cdms_jax.io.journal import journal_for
 from cdms_jax.io.output import check_free, staged
 from cdms_jax.io.tables.read import TableSettings
-from cdms_jax.settings import build
+from cdms_jax.settings import build, plain
 from cdms_jax.table.files import write_table
 from cdms_jax.workflows.predict import predict_to_file
 from cdms_jax.workflows.run import Run, load
@@ -39,9 +40,13 @@ def physics(arguments: Namespace) -> None:
     radius = FIDUCIAL_MM if arguments.radius is None else arguments.radius
     with blame(trained):
         analysis = Analysis.of(run.predictor, run.trials, run.plane, radius, listed(inputs, 3))
-    with output_folder(arguments, "physics", MARKER) as folder:
+    job = [plain(settings), None if arguments.output else [str(path.resolve()) for path in arguments.paths]]
+    with (
+        output_folder(arguments, "physics", MARKER) as folder,
+        journal_for(arguments.output or RUNS / "physics", job) as journal,
+    ):
         physics_to_folder(
-            analysis, inputs, folder, settings, reading, suffix=arguments.format, overwrite=arguments.overwrite
+            analysis, inputs, folder, settings, reading, journal, suffix=arguments.format, overwrite=arguments.overwrite
         )
     console.say_device()
     print(_SIMULATED * run.metrics["simulated"] + summary(analysis.census))

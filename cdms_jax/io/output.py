@@ -57,6 +57,8 @@ def staged(path: Path, *, overwrite: bool = False, marker: str | None = None) ->
             check_free(path, overwrite=overwrite, marker=marker)  # another run may have finished first
             if marker:
                 write_manifest(draft, marker)
+            with suppress(OSError):  # a private result stays private
+                shutil.copymode(target, draft)
             if marker and target.exists():
                 _replace_folder(draft, target, marker)
             else:
@@ -75,6 +77,8 @@ def remove_result(folder: Path, marker: str) -> None:
     for emptied in sorted(folders, reverse=True):
         with suppress(OSError):
             emptied.rmdir()
+    if folder.exists():  # so that a later result may go there
+        write_manifest(folder, marker, files=())
 
 
 def _replace_folder(draft: Path, target: Path, marker: str) -> None:

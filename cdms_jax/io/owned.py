@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
@@ -33,8 +33,9 @@ _PAGE_STYLE = b"body { font: 16px/1.5 system-ui, sans-serif; color: #1b1b1b; bac
 _GLANCE_BYTES = 4096
 
 
-def write_manifest(folder: Path, marker: str) -> None:
-    contents = {"marker": marker, "files": sorted(_files_in(folder))}
+def write_manifest(folder: Path, marker: str, files: Iterable[str] | None = None) -> None:
+    """By default of all the files there."""
+    contents = {"marker": marker, "files": sorted(_files_in(folder) if files is None else files)}
     (folder / MANIFEST).write_text(json.dumps(contents, indent=1), encoding="utf-8")
 
 

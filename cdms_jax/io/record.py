@@ -9,8 +9,10 @@ import numpy as np
 KEY = "cdms_jax"
 
 
-def sidecar(path: Path) -> Path:
-    return path.with_name(f"{path.name}.cdms.json")
+def sidecars(path: Path) -> list[Path]:
+    """Where a CSV's record may lie: beside it, and for a link also beside the file itself."""
+    tables = [path, path.resolve()] if path.is_symlink() else [path]
+    return [table.with_name(f"{table.name}.cdms.json") for table in tables]
 
 
 def packed(values: np.ndarray) -> dict[str, Any]:

@@ -13,12 +13,11 @@ from cdms_jax.evaluation.trials import Trials
 from cdms_jax.extraction.source import ExtractSettings
 from cdms_jax.inference.physics import Census
 from cdms_jax.inference.predictor import Predictor
-from cdms_jax.io.journal import journal_for
+from cdms_jax.io.journal import Journal
 from cdms_jax.io.output import staged
 from cdms_jax.io.paths import PathLike, as_path
 from cdms_jax.io.tables.read import TableSettings
 from cdms_jax.recording import recorded_warnings
-from cdms_jax.settings import plain
 from cdms_jax.table.files import write_table
 from cdms_jax.workflows import predict
 
@@ -110,11 +109,12 @@ def physics_to_folder(
     folder: Path,
     settings: ExtractSettings,
     reading: TableSettings,
+    journal: Journal,
     *,
     suffix: str,
     overwrite: bool,
 ) -> None:
     """The files are streamed."""
-    with journal_for(folder, plain(settings)) as journal, recorded_warnings(analysis.warnings):
+    with recorded_warnings(analysis.warnings):
         rows = predict.pieces(analysis.predictor, files, settings, reading, journal)
         analysis.write(analysis.census.cut(rows), folder, suffix, overwrite=overwrite)

@@ -58,6 +58,15 @@ def test_replacing_or_removing_a_result_touches_only_what_we_wrote(tmp_path):
         save(tmp_path / "run", "figures/thesis.pdf")
     remove_result(tmp_path / "run", "metrics.json")
     assert contents(tmp_path) == {f"run/{name}": text for name, text in THEIRS.items()}
+    save(tmp_path / "run")
+    assert contents(tmp_path / "run") == THEIRS | {"metrics.json": "ours"}
+
+
+def test_a_private_result_stays_private(tmp_path):
+    save(tmp_path / "run")
+    (tmp_path / "run").chmod(0o700)
+    save(tmp_path / "run")
+    assert (tmp_path / "run").stat().st_mode & 0o777 == 0o700
 
 
 def test_the_same_holds_for_a_run_of_the_first_release(tmp_path):

@@ -73,6 +73,21 @@ def test_a_csv_is_no_calibration_without_its_own_record(unusual, table, tmp_path
         cdms.extract(raw[:2], calibration=tmp_path / "a.csv")
 
 
+def test_a_csv_keeps_its_record_behind_a_link_and_against_a_slower_writer(unusual, table, tmp_path):
+    path = tmp_path / "store" / "a.csv"
+    (tmp_path / "link.csv").symlink_to(path)
+
+    def slower():
+        yield unusual[1]
+        cdms.write_table(table, tmp_path / "link.csv")
+
+    with pytest.raises(CdmsError, match="already exists"):
+        cdms.write_table(slower(), path)
+    for name in (path, tmp_path / "link.csv"):
+        record._parts.clear()
+        np.testing.assert_array_equal(cdms.calibration_of(name).template, cdms.calibration_of(table).template)
+
+
 def test_tables_with_different_filters_are_not_joined(unusual, table, ridge_run):
     joined = pd.concat([table, unusual[1].merge(unusual[2])])
     for use in (cdms.train, cdms.select, cdms.load(ridge_run).predict):

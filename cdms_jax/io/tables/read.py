@@ -73,7 +73,7 @@ def read_record(path: Path) -> bytes | None:
             from cdms_jax.io.tables import root
 
             return root.read_record(path)
-        return record.sidecar(path).read_bytes() if record.sidecar(path).is_file() else None
+        return next((sidecar.read_bytes() for sidecar in record.sidecars(path) if sidecar.is_file()), None)
 
 
 def holds_traces(path: Path, tree: str | None) -> bool:

@@ -60,12 +60,18 @@ def write_pieces(table: Iterable[pd.DataFrame], path: Path, *, overwrite: bool =
             root.write(pieces, schema, draft)
             return rows
         _write_csv(pieces, draft)
-        if text:
-            with staged(record.sidecar(path), overwrite=True) as sidecar:
-                sidecar.write_text(text, encoding="utf-8")
-        else:
-            record.sidecar(path).unlink(missing_ok=True)  # it would describe the table that this one replaces
+        check_free(path, overwrite=overwrite)  # if another command finished first, the record there is its own
+        _write_sidecar(text, path)
     return rows
+
+
+def _write_sidecar(text: str | None, path: Path) -> None:
+    *others, own = record.sidecars(path)
+    if text:
+        with staged(own, overwrite=True) as draft:
+            draft.write_text(text, encoding="utf-8")
+    for stale in others if text else (*others, own):  # it would describe the table that this one replaces
+        stale.unlink(missing_ok=True)
 
 
 def _as_arrow(column: pd.Series) -> pa.Array:
