@@ -129,7 +129,7 @@ def test_overwrite_redoes_a_sweep_and_drops_the_earlier_ones_runs(cli, saved):
     assert cdms.load("sweep/mine-20270108").settings["model"]["alpha"] == 2
     assert len(finished("sweep")) == 3
     assert finished("sweep")[again] != stamp
-    assert [path.name for path in dropped.iterdir()] == ["notes.txt"]
+    assert {path.name for path in dropped.iterdir()} == {"notes.txt", "cdms-files.json"}  # which lists nothing now
     for name in ("metrics.json", "report.html"):
         cli("report", "sweep", "-o", again / name, "--overwrite", fails="would overwrite the input")
     with pytest.raises(cdms.CdmsError, match="would overwrite the input"):
