@@ -108,10 +108,7 @@ def _tidied(table: pd.DataFrame) -> pd.DataFrame:
     renamed = {name: label_name(name) for name in table if label_name(name) not in table}
     others = [name for name in table.select_dtypes("number") if label_name(name) not in TARGETS]
     table = tidy_frame(table.rename(columns=renamed))
-    empty = [
-        name for name in (*TARGETS, *EVENT_KEYS) if name in table and (table[name].isna() | table[name].eq("")).all()
-    ]
-    table = table.drop(columns=empty)
+    table = _without_empty(table, (*TARGETS, *EVENT_KEYS))
     if "y" in table and any(ours == "y" and name.strip().lower() == "position" for name, ours in renamed.items()):
         _require_millimetres(table["y"], others)
     require(
@@ -124,6 +121,12 @@ def _tidied(table: pd.DataFrame) -> pd.DataFrame:
     if "time" in table:
         table["time"] = _seconds(table["time"])
     return table.drop(columns="time") if "time" in table and table["time"].isna().all() else table
+
+
+def _without_empty(table: pd.DataFrame, names: tuple[str, ...]) -> pd.DataFrame:
+    """A logbook's form may have columns that nobody filled in."""
+    cells = table.filter(names)
+    return table.drop(columns=cells.columns[(cells.isna() | cells.eq("")).all()])
 
 
 def _require_millimetres(positions: pd.Series, others: list[str]) -> None:

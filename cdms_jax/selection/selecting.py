@@ -77,7 +77,8 @@ def _has_our_energy(table: pd.DataFrame, scan: SourceRuns) -> bool:
     if amplitudes is None:
         return False
     ratios = (table["energy"] / amplitudes.sum(axis=1)).to_numpy()
-    changes = pd.Series(np.concatenate([ratios[rows] for rows in scan.runs] or [[]])).dropna().pct_change().abs()
+    run_by_run = pd.Series(np.concatenate([ratios[rows] for rows in scan.runs] or [[]]))
+    changes = run_by_run.dropna().pct_change().abs()
     return _OWN_ENERGY in table or changes.median() < _ROUNDING
 
 

@@ -19,14 +19,14 @@ class Unnamed(Model):
 
     own: dict[str, Any]  # as stored
 
-    def fit(self, *_: Any, **__: Any) -> NoReturn:
+    def refuse(self, *_: Any, **__: Any) -> NoReturn:
         name = self.own[OWN]
         raise CdmsError(
             f"This is your own model {name}, and a run holds no code. Name it again, with model={name}(...) in Python "
             f"or model._target_=your_package.{name}."
         )
 
-    predict = fit
+    fit = predict = refuse
 
 
 def require_usable(model: Model, fit: Fit, passed: set[str | None]) -> None:
@@ -36,7 +36,7 @@ def require_usable(model: Model, fit: Fit, passed: set[str | None]) -> None:
     """
     if isinstance(model, Unnamed):
         _require_a_saved_fit(model, fit)
-        model.fit()
+        model.refuse()
     if not has_probe(fit):
         return
     program = program_of(model, fit)
