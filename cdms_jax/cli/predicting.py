@@ -85,6 +85,7 @@ def _run_and_settings(arguments: Namespace) -> tuple[Run, ExtractSettings, Table
     reading = table_settings(values)
     settings = build(ExtractSettings, values)
     run = load(arguments.paths[0], model=model)
-    with blame(arguments.paths[0]):
-        run.require_usable()
+    if model is None:  # loading has just checked one that was named
+        with blame(arguments.paths[0]):
+            run.require_usable()
     return replace(run, predictor=run.predictor.correcting(**corrections)), settings, reading

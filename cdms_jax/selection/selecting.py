@@ -57,8 +57,6 @@ def select_events(table: pd.DataFrame, settings: SelectSettings) -> Selection:
     scales = scan.scales(total, settings.energy_window or ENERGY_WINDOW)
     made = _cuts(quantities, total, scales, scan)
     notes = _notes(table, scan, quantities, scales, found_drift)
-    if lines.mismatch(total / scales, settings.lines_kev, ENERGY_WINDOW) > _MOST_MISMATCH:
-        notes.append("The peaks' ratios do not fit lines_kev, so the energies may be wrong. Is this another source?")
     for note in notes:
         _log.warning(note)
     energy = _energy_columns(table, total / scales, has_our_energy)
@@ -120,6 +118,9 @@ def _notes(
             notes.append(f"The lines were not found in the runs {where}, so no energy cut is made there.")
     if lacking := [name for name in scan.settings.limits if name not in quantities.present()]:
         notes.append(f"The table lacks the columns for the cut on {listed(lacking)}, which is not made.")
+    energy = np.empty(0) if quantities.energy is None else quantities.energy[:, 0] / scales
+    if lines.mismatch(energy, scan.settings.lines_kev, ENERGY_WINDOW) > _MOST_MISMATCH:
+        notes.append("The peaks' ratios do not fit lines_kev, so the energies may be wrong. Is this another source?")
     return notes
 
 

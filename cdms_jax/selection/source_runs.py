@@ -72,8 +72,11 @@ def _split_at_jumps(
         return
     total = np.where(intake.marks.clean, amplitudes.sum(axis=1), np.nan)
     for rows in runs:
-        if jumps := jump_times(time[rows], total[rows], lines_kev):
-            _log.warning("The gain jumps in the run %s, so its parts are selected apart.", name_of(table, rows))
+        jumps = jump_times(time[rows], total[rows], lines_kev)
+        if not jumps:
+            yield rows
+            continue
+        _log.warning("The gain jumps in the run %s, so its parts are selected apart.", name_of(table, rows))
         # An event without a time goes with the row before it.
         part_of = np.searchsorted(jumps, pd.Series(time[rows]).ffill().bfill(), "right")
         yield from (rows[part_of == part] for part in range(len(jumps) + 1))
